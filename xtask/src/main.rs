@@ -1,1 +1,51 @@
-fn main() {}
+//! `cargo xtask`: the demo and the full test run.
+
+mod tasks;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Runs distlock against real servers on loopback.
+#[derive(Parser)]
+#[command(
+    bin_name = "cargo xtask",
+    after_help = "Programs come from PATH, or are installed from conda-forge and Debian into ~/.cache/distlock-xtask\n\
+                  (as root, /var/cache/distlock-xtask). Set XTASK_CACHE to choose another folder."
+)]
+struct Arguments {
+    /// Set on the child that does the work, while its parent waits to clean up.
+    #[arg(long, hide = true)]
+    supervised: bool,
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Start a throwaway cluster and show three contenders taking turns
+    Demo {
+        /// Leave the cluster up until Ctrl-C, and print how to use it
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run every test, including those that need real servers
+    Test {
+        /// Passed to the test programs: a name filter, --nocapture, --test-threads=N
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let result = match arguments.task {
+        _ if !arguments.supervised => tasks::supervisor::run(),
+        Task::Demo { keep } => tasks::demo::run(keep).map(|()| ExitCode::SUCCESS),
+        Task::Test { args } => tasks::test::run(&args).map(|never| match never {}),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

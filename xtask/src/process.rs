@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, ptr, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -102,6 +103,12 @@ impl Server {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    pub fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(30)..].join("\n")
+    }
+
     /// How the process ended, or `None` while it runs.
     pub fn exit_status(&self) -> Option<ExitStatus> {
         let Ok(leader) = self.leader() else { return Some(ExitStatus::from_raw(Signal::SIGKILL as i32)) };
@@ -112,6 +119,12 @@ impl Server {
         }
     }
 
+    /// Waits up to two minutes for the process to end.
+    pub fn wait(&self) -> Result<ExitStatus> {
+        self.wait_until("its exit", || self.exit_status().is_some())?;
+        self.exit_status().with_context(|| format!("{} was restarted", self.name))
+    }
+
     /// Polls `condition`. Fails with the end of the log if the process exits first, or after two minutes.
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
@@ -119,6 +132,7 @@ impl Server {
             // Read first, so that a condition which the exit itself fulfils still counts.
             let exit = self.exit_status();
             if condition() {
+                let _ = self.leader().map(doom_shared_memory);
                 return Ok(());
             }
             if let Some(status) = exit {
@@ -139,12 +153,6 @@ impl Server {
     fn leader(&self) -> Result<Pid> {
         let id = self.child.lock().unwrap().as_ref().map(Child::id);
         Ok(Pid::from_raw(id.with_context(|| format!("{} has been killed", self.name))?.cast_signed()))
-    }
-
-    fn log_tail(&self) -> String {
-        let log = self.log();
-        let lines: Vec<_> = log.lines().collect();
-        lines[lines.len().saturating_sub(30)..].join("\n")
     }
 }
 
@@ -187,6 +195,11 @@ pub fn die_with_this_thread(command: &mut Command, signal: Signal) {
     unsafe { command.pre_exec(hook) };
 }
 
+/// The living children of `process`, their children, and so on.
+pub fn descendants(process: Pid) -> Vec<Pid> {
+    family(process).split_off(1)
+}
+
 pub(crate) fn drop_root(command: &mut Command) {
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
@@ -213,6 +226,22 @@ fn on_lasting_thread<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static
     let (reply, result) = mpsc::channel();
     JOBS.send(Box::new(move || drop(reply.send(job())))).expect("the spawning thread never ends");
     result.recv().expect("the spawning thread never ends")
+}
+
+/// Has the kernel free the System V segments of `creator` with their last user.
+/// A killed PostgreSQL would leave one behind, and a machine has only a few thousand.
+fn doom_shared_memory(creator: Pid) {
+    for line in fs::read_to_string("/proc/sysvipc/shm").unwrap_or_default().lines() {
+        if let [_key, id, _mode, _size, creator_id, _last_user, users, ..] =
+            line.split_whitespace().collect::<Vec<_>>()[..]
+            && creator_id == creator.to_string()
+            && users != "0"
+            && let Ok(id) = id.parse()
+        {
+            // SAFETY: IPC_RMID does not use the buffer.
+            unsafe { libc::shmctl(id, libc::IPC_RMID, ptr::null_mut()) };
+        }
+    }
 }
 
 /// Stops the group first, so that it starts no new process while the rest is being listed.
