@@ -1,0 +1,134 @@
+//! `LockClaim`: one contender's request, and the annotations through which its client speaks.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    FencingToken,
+    condition::{Condition, GRANTED},
+};
+
+/// Annotations, not spec fields: a spec change would make `kubectl wait` ignore the conditions.
+pub mod annotation {
+    /// A value that the client has never written before.
+    pub const HEARTBEAT: &str = "distlock.dev/heartbeat";
+    /// The resourceVersion at which the claim was created. Heartbeats move the live one.
+    pub const TICKET: &str = "distlock.dev/ticket";
+    /// The UID of a claim whose work has stopped: this claim's own, or that of one that was deleted under its client.
+    pub const RELEASED: &str = "distlock.dev/released";
+}
+
+/// Which lock is wanted, and how.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "distlock.dev",
+    version = "v1alpha1",
+    kind = "LockClaim",
+    shortname = "dclaim",
+    namespaced,
+    status = "ClaimStatus",
+    doc = "One contender's request for a DistributedLock. One with just `spec.lock` queues, then holds until it is deleted.",
+    selectable = ".spec.lock",
+    selectable = ".spec.holder",
+    printcolumn(name = "Lock", type_ = "string", json_path = ".spec.lock"),
+    printcolumn(name = "Holder", type_ = "string", json_path = ".spec.holder"),
+    printcolumn(name = "Granted", type_ = "string", json_path = ".status.conditions[?(@.type==\"Granted\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Granted\")].reason"),
+    printcolumn(name = "Token", type_ = "string", json_path = ".status.fencingToken"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct LockClaimSpec {
+    /// The name of a DistributedLock in this namespace. Cannot change.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("lock cannot change; create another claim"))]
+    pub lock: String,
+
+    /// A name to show as the holder. Defaults to the claim's name. It is no identity: two claims with one holder still exclude each other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_HOLDER_LENGTH))]
+    pub holder: Option<String>,
+
+    /// Shared claims hold together, and never beside an Exclusive one. Cannot change.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("mode cannot change; create another claim"))]
+    pub mode: Mode,
+
+    /// Higher goes first; among equals, first come. It never stops a holder.
+    #[serde(default)]
+    pub priority: i32,
+
+    /// `Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. Cannot change.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("keepAlive cannot change; create another claim"))]
+    pub keep_alive: KeepAlive,
+}
+
+pub const MAX_HOLDER_LENGTH: usize = 253;
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Exclusive,
+    Shared,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeepAlive {
+    #[default]
+    Manual,
+    Heartbeat,
+}
+
+/// The operator's answer. Written by the operator alone.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimStatus {
+    /// `Granted`: the claim holds the lock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+
+    /// The token of its grant: a decimal number above that of every earlier grant of the lock's key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fencing_token: Option<FencingToken>,
+
+    /// The last heartbeat answered. While `Granted` is true, the hold lasts one lease from when it was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<String>,
+
+    /// The lease that heartbeats are timed by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_milliseconds: Option<i64>,
+
+    /// True once a Heartbeat claim has lost its hold. It is never granted again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<bool>,
+
+    /// Its place in the queue among claims of equal priority: lower goes first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<i64>,
+
+    /// The UID of the lock that answered, which tells a re-created lock from an earlier one of the same name.
+    #[serde(default, rename = "lockUID", skip_serializing_if = "Option::is_none")]
+    pub lock_uid: Option<String>,
+
+    /// Counts writes to this status, so that a stale operator cannot overwrite a newer answer.
+    #[serde(default)]
+    pub revision: i64,
+}
+
+impl ClaimStatus {
+    pub fn answer(&self) -> Option<&Condition> {
+        Condition::find(&self.conditions, GRANTED)
+    }
+
+    pub fn is_granted(&self) -> bool {
+        self.answer().is_some_and(Condition::holds)
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.ended == Some(true)
+    }
+}

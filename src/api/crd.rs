@@ -1,0 +1,28 @@
+//! The CustomResourceDefinitions, as `distlock crds` prints them and `crds/` stores them.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::CustomResourceExt;
+use serde_json::json;
+
+use super::{DistributedLock, LockClaim};
+
+pub fn definitions() -> [CustomResourceDefinition; 2] {
+    [defaulting(DistributedLock::crd(), &["spec", "status"]), defaulting(LockClaim::crd(), &["status"])]
+}
+
+pub fn to_yaml(definition: &CustomResourceDefinition) -> Result<String, impl std::error::Error + use<>> {
+    serde_saphyr::to_string(definition).map(|yaml| format!("---\n{yaml}"))
+}
+
+/// Nested defaults and transition rules apply only under a parent that is there.
+fn defaulting(mut definition: CustomResourceDefinition, fields: &[&str]) -> CustomResourceDefinition {
+    let versions = definition.spec.versions.iter_mut();
+    for root in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        root.required.take_if(|required| required.iter().all(|field| fields.contains(&field.as_str())));
+        for (_, schema) in root.properties.iter_mut().flatten().filter(|(name, _)| fields.contains(&name.as_str())) {
+            schema.default = Some(JSON(json!({})));
+            schema.nullable = None;
+        }
+    }
+    definition
+}

@@ -1,0 +1,183 @@
+//! A lock's status. It is the record of who holds, and a write to it is the only point at which a grant commits.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{FencingToken, KeepAlive, Mode, condition::Condition, timing::Lease};
+
+/// Who holds the lock. Written by the operator alone.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    /// The `metadata.generation` that this status answers; -1 until the operator has seen the lock.
+    #[serde(default = "unseen")]
+    pub observed_generation: i64,
+
+    /// The kind of store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<String>,
+
+    /// The key, row, path or Lease name in the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+
+    /// The longest-standing holder. Absent when nobody holds through this resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
+
+    /// When that holder's lease runs out unless it is renewed, by the operator's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
+
+    /// That holder's fencing token: a decimal number above that of every earlier grant of this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fencing_token: Option<FencingToken>,
+
+    /// Every holder, longest-standing first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+
+    /// How many live contenders wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<i32>,
+
+    /// `Ready`: the spec is valid and the store answers. `Acquired`: somebody holds through this resource; where `holderPolicy.holder` is set, that very holder does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+
+    /// What the store can be trusted with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreStatus>,
+
+    /// The highest token issued. Kept while the lock is free, so that tokens rise even if the store loses its data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_fencing_token: Option<FencingToken>,
+
+    /// The present unbroken period of holding the key in the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenure: Option<Tenure>,
+
+    /// The last period of holding, which any operator may clear from the store once its holders are gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed_tenure: Option<Tenure>,
+
+    /// The standing holder's place in the queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<StandingPlace>,
+}
+
+/// One grant.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    /// The holder's display name.
+    pub name: String,
+
+    /// The LockClaim's name. Absent for the standing holder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+
+    /// The LockClaim's UID, which is the holder's identity. Absent for the standing holder.
+    #[serde(default, rename = "claimUID", skip_serializing_if = "Option::is_none")]
+    pub claim_uid: Option<String>,
+
+    /// Whether it holds alone or beside other Shared holders.
+    pub mode: Mode,
+
+    /// `Heartbeat` holders are cleared when they go silent. `Manual` ones hold until a person ends them.
+    pub keep_alive: KeepAlive,
+
+    /// This grant's fencing token.
+    pub fencing_token: FencingToken,
+
+    /// When it was granted.
+    pub acquired_at: Time,
+
+    /// When its lease runs out unless it is renewed, by the operator's clock.
+    pub expires_at: Time,
+
+    /// The lease, fixed for the length of this grant.
+    pub lease_milliseconds: i64,
+
+    /// Why it was asked to stop. Nobody takes its place until it has stopped or its lease has run out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<String>,
+
+    /// How long it is known to have been silent, so that a restarted operator need not count from nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silence: Option<Silence>,
+}
+
+/// Time that operators have measured since a holder's last sign of life.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Silence {
+    /// The heartbeat that it is counted from. Absent when it is counted from the request to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<String>,
+
+    /// At least this long has passed since.
+    pub milliseconds: i64,
+}
+
+/// One unbroken period of holding a key, shared by every holder in it.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tenure {
+    /// The owner that the store shows: a UUID that is never used again.
+    pub id: String,
+
+    /// What each renewal asks of the store. Fixed, so that a late renewal never shortens the key's life.
+    pub lease_seconds: i32,
+}
+
+/// Where the standing holder stands among the claims.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandingPlace {
+    /// The value of `holderPolicy.holder` that queued.
+    pub holder: String,
+
+    /// It comes after every claim with this ticket or a lower one.
+    pub ticket: i64,
+}
+
+/// What the store can be trusted with.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreStatus {
+    /// `Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it.
+    pub guarantee: Guarantee,
+
+    /// The lease that holders get, where the store promises less than `leaseDurationSeconds`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effective_lease_milliseconds: Option<i64>,
+
+    /// A setting of the store that can drop a held key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guarantee {
+    Consensus,
+    DurableServer,
+    BestEffort,
+}
+
+impl Holder {
+    pub fn lease(&self) -> Lease {
+        Lease::from_millis(self.lease_milliseconds)
+    }
+}
+
+impl Tenure {
+    pub fn lease(&self) -> Lease {
+        Lease::from_seconds(self.lease_seconds)
+    }
+}
+
+fn unseen() -> i64 {
+    -1
+}

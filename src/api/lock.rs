@@ -1,0 +1,118 @@
+//! `DistributedLock`: what users write.
+
+use kube::{CustomResource, KubeSchema};
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, stores::Backend, timing::Lease};
+
+/// On a lock only while it is in use, so that deleting it lets present holders finish.
+pub const FINALIZER: &str = "distlock.dev/in-use";
+
+/// Where the lock is held and who may hold it. Every field is optional.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "distlock.dev",
+    version = "v1alpha1",
+    kind = "DistributedLock",
+    shortname = "dlock",
+    namespaced,
+    status = "Ledger",
+    doc = "A lock that the distlock operator acquires and renews in a store on behalf of its holders. Take it with `distlock run`, a LockClaim or `spec.holderPolicy.holder`.",
+    selectable = ".status.holder",
+    selectable = ".status.backend",
+    printcolumn(name = "Backend", type_ = "string", json_path = ".status.backend"),
+    printcolumn(name = "Holder", type_ = "string", json_path = ".status.holder"),
+    printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiresAt"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Token", type_ = "string", json_path = ".status.fencingToken", priority = 1),
+    printcolumn(name = "Guarantee", type_ = "string", json_path = ".status.store.guarantee", priority = 1),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"Acquired\")].message", priority = 1),
+    validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name may have at most 63 characters")
+)]
+#[x_kube(
+    validation = Rule::new("has(self.key) == has(oldSelf.key) && (!has(self.key) || self.key == oldSelf.key)")
+        .field_path(".key")
+        .message("key cannot be set, changed or removed on an existing lock; delete the lock and create it again"),
+    validation = Rule::new("!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))")
+        .field_path(".key")
+        .message("with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"),
+    validation = Rule::new("!has(self.key) || !has(self.backend.zookeeper) || self.key.matches('^(/[^/]+)+$')")
+        .field_path(".key")
+        .message("with the zookeeper backend, key is a path such as /locks/orders")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct DistributedLockSpec {
+    /// The store that holds the lock: exactly one. Addresses and credentials may change on a live lock; the kind of store, its recipe and its table may not.
+    #[serde(default)]
+    pub backend: Backend,
+
+    /// The key, row, path or Lease name in the store, used exactly as given. Defaults to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and `distlock:NAMESPACE:NAME` elsewhere. Cannot change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub key: Option<String>,
+
+    /// How long the lock outlives a holder or an operator that has gone silent. An outage of half this long disturbs no holder. An edit applies from the next grant.
+    #[serde(default = "default_lease")]
+    #[schemars(range(min = Lease::MIN_SECONDS, max = Lease::MAX_SECONDS))]
+    pub lease_duration_seconds: i32,
+
+    /// Who may hold the lock.
+    #[serde(default)]
+    pub holder_policy: HolderPolicy,
+}
+
+/// Who may hold the lock.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HolderPolicy {
+    /// A standing holder's name. It queues when this is applied, and holds until this field changes or goes, or the lock is deleted. The condition `Acquired` says when it holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub holder: Option<String>,
+
+    /// How many Exclusive claims may hold at once. Above 1 the lock is a semaphore. Lowering it stops nobody.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = MAX_HOLDERS))]
+    pub max_holders: i32,
+}
+
+/// The most holders of either mode that one ledger lists.
+pub const MAX_HOLDERS: usize = 1000;
+
+impl DistributedLockSpec {
+    /// The key in the store. One manifest applied to two clusters gives the same key.
+    pub fn key_for(&self, namespace: &str, name: &str) -> String {
+        self.key.clone().unwrap_or_else(|| match self.backend {
+            Backend { kubernetes: Some(_), .. } => format!("distlock-{name}"),
+            Backend { zookeeper: Some(_), .. } => format!("/distlock/{namespace}/{name}"),
+            _ => format!("distlock:{namespace}:{name}"),
+        })
+    }
+}
+
+impl Default for DistributedLockSpec {
+    fn default() -> Self {
+        Self {
+            backend: Backend::default(),
+            key: None,
+            lease_duration_seconds: default_lease(),
+            holder_policy: HolderPolicy::default(),
+        }
+    }
+}
+
+impl Default for HolderPolicy {
+    fn default() -> Self {
+        Self { holder: None, max_holders: one() }
+    }
+}
+
+fn default_lease() -> i32 {
+    Lease::DEFAULT_SECONDS
+}
+
+fn one() -> i32 {
+    1
+}

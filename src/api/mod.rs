@@ -1,0 +1,17 @@
+//! The resource types, from which `crds/` is generated, and the timing rules that client and arbiter share.
+//!
+//! Doc comments on the resource types are what `kubectl explain` prints.
+
+mod claim;
+pub mod condition;
+pub mod crd;
+mod ledger;
+mod lock;
+pub mod stores;
+pub mod timing;
+mod token;
+
+pub use claim::*;
+pub use ledger::*;
+pub use lock::*;
+pub use token::FencingToken;

@@ -1,0 +1,79 @@
+//! `spec.backend.redis` and `spec.backend.redlock`.
+
+use kube::KubeSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{SecretKey, TlsSecret};
+
+/// A key in Redis or Valkey.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)").message("set exactly one of url, urlFrom, sentinel and cluster"))]
+#[serde(rename_all = "camelCase")]
+pub struct RedisBackend {
+    /// One server, as `redis://host:port/database`, or `rediss://` for TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub url: Option<String>,
+
+    /// The same from a Secret, in place of `url`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url_from: Option<SecretKey>,
+
+    /// Find the primary through Sentinel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sentinel: Option<RedisSentinel>,
+
+    /// A Redis Cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<RedisCluster>,
+
+    /// The password, from a Secret. It replaces one in the URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_from: Option<SecretKey>,
+
+    /// Connect over TLS with these certificates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<TlsSecret>,
+}
+
+/// A primary that Sentinel watches over.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RedisSentinel {
+    /// The Sentinels, as `redis://host:port` or `rediss://host:port`.
+    #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 2048)))]
+    pub urls: Vec<String>,
+
+    /// The name under which they monitor the primary.
+    #[schemars(length(min = 1, max = 253))]
+    pub master_name: String,
+
+    /// The Sentinels' own password, from a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_from: Option<SecretKey>,
+}
+
+/// A Redis Cluster.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RedisCluster {
+    /// Some of its nodes, as `redis://host:port` or `rediss://host:port`.
+    #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 2048)))]
+    pub urls: Vec<String>,
+}
+
+/// A key on a majority of independent Redis servers.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RedlockBackend {
+    /// Three or more servers, none a replica of another, as `redis://host:port` or `rediss://host:port`.
+    #[schemars(length(min = 3, max = 32), inner(length(min = 1, max = 2048)))]
+    pub urls: Vec<String>,
+
+    /// The password, from a Secret. It replaces one in the URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_from: Option<SecretKey>,
+
+    /// Connect over TLS with these certificates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<TlsSecret>,
+}

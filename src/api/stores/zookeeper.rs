@@ -1,0 +1,48 @@
+//! `spec.backend.zookeeper`.
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{SecretKey, TlsSecret};
+
+/// A node in ZooKeeper.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("has(self.url) != has(self.urlFrom)").message("set exactly one of url and urlFrom"))]
+#[serde(rename_all = "camelCase")]
+pub struct ZooKeeperBackend {
+    /// The ensemble, as `host:port,host:port/chroot`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub url: Option<String>,
+
+    /// The same from a Secret, in place of `url`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url_from: Option<SecretKey>,
+
+    /// `EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry. Cannot change.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("recipe cannot change; delete the lock and create it again"))]
+    pub recipe: ZooKeeperRecipe,
+
+    /// The user to log in as, with `passwordFrom`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub username: Option<String>,
+
+    /// That user's password, from a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password_from: Option<SecretKey>,
+
+    /// Connect over TLS with these certificates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<TlsSecret>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ZooKeeperRecipe {
+    #[default]
+    EphemeralSequential,
+    Ephemeral,
+    PersistentSequential,
+}

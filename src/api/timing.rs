@@ -1,0 +1,86 @@
+//! How a lease is divided. Clients and the arbiter must agree on it, and need no shared clock to do so.
+
+use std::time::Duration;
+
+/// The length of one grant's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lease(Duration);
+
+impl Lease {
+    pub const DEFAULT_SECONDS: i32 = 30;
+    pub const MIN_SECONDS: i32 = 2;
+    pub const MAX_SECONDS: i32 = 86_400;
+
+    pub fn from_seconds(seconds: i32) -> Self {
+        Self::from_millis(i64::from(seconds.max(Self::MIN_SECONDS)) * 1000)
+    }
+
+    /// Clamped, so that no stored number can overflow a clock or make a timer spin.
+    pub fn from_millis(millis: i64) -> Self {
+        Self(Duration::from_millis(millis.clamp(100, i64::from(Self::MAX_SECONDS) * 1000).unsigned_abs()))
+    }
+
+    /// This lease, or what a store promises if that is less.
+    pub fn capped(self, promised: Duration) -> Self {
+        Self::from_millis(self.0.min(promised).as_millis() as i64)
+    }
+
+    pub fn millis(self) -> i64 {
+        self.0.as_millis() as i64
+    }
+
+    /// How long the operator waits from when it last saw a heartbeat.
+    pub fn duration(self) -> Duration {
+        self.0
+    }
+
+    /// Between heartbeats, and between renewals for holders that send none.
+    pub fn heartbeat_interval(self) -> Duration {
+        self.0 / 4
+    }
+
+    /// A heartbeat older than this is overdue, and its echo starts no work.
+    pub fn recent(self) -> Duration {
+        self.0 / 3
+    }
+
+    /// The time that a holder gets between being asked to stop and being out of time.
+    pub fn grace(self) -> Duration {
+        self.0 / 6
+    }
+
+    /// From sending a heartbeat that was echoed until the holder must be gone: 2% is set aside for clock drift.
+    pub fn deadline(self) -> Duration {
+        self.0 - self.0 / 50
+    }
+
+    /// From sending a heartbeat that was echoed until the holder must begin to stop.
+    pub fn stop_after(self) -> Duration {
+        self.deadline() - self.grace()
+    }
+
+    /// The longest outage that disturbs no holder, however badly it is timed.
+    pub fn outage_margin(self) -> Duration {
+        self.stop_after() - self.heartbeat_interval()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_lease_rides_out_fifteen_seconds() {
+        assert!(Lease::from_seconds(Lease::DEFAULT_SECONDS).outage_margin() > Duration::from_secs(16));
+    }
+
+    #[test]
+    fn a_holder_is_gone_before_the_operator_gives_up_on_it() {
+        for millis in [i64::MIN, 0, 2_000, 30_000, i64::MAX] {
+            let lease = Lease::from_millis(millis);
+            assert!(lease.recent() < lease.stop_after());
+            assert!(lease.stop_after() < lease.deadline());
+            assert!(lease.deadline() < lease.duration());
+        }
+    }
+}

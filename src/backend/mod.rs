@@ -1,0 +1,127 @@
+//! The stores, behind one small trait. Queueing and policy live in the arbiter, so a backend only holds one key.
+
+mod lease;
+mod settings;
+mod shared;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+pub use self::{
+    settings::{Secrets, Settings, Tls},
+    shared::Shared,
+};
+use crate::api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::Backend};
+
+/// Opens stores, and shares connections between those with the same namespace, address and credentials.
+pub struct Stores {
+    kubernetes: kube::Client,
+    shared: Shared,
+}
+
+/// A store as one lock sees it. Its connections close when the last store and hold that use them are dropped.
+pub trait Store: Send + Sync {
+    /// Opens a hold on `key` for one tenure. Dials nothing.
+    fn hold(&self, key: &str, tenure: &Tenure) -> Box<dyn Hold>;
+}
+
+/// One tenure's handle on one key.
+///
+/// - The caller gives every call a deadline by dropping it. A dropped or failed call may have taken effect, so calls
+///   are idempotent, and the next one must not wait behind it: it uses a new connection if the old one is in doubt.
+/// - A hold needs no memory. A new one for the same tenure, in any process, renews and releases what the first took.
+/// - Dropping a hold never releases it. What it wrote lapses by itself, about a lease after the last call.
+/// - Nothing of another owner's is changed, unless it has expired.
+#[async_trait]
+pub trait Hold: Send {
+    /// Reads who has the key, without taking it. Fails if the store could not hold this key.
+    async fn inspect(&mut self) -> Result<Inspection, Fault>;
+
+    /// Takes the key if it is free or already ours. Never waits for another owner.
+    async fn acquire(&mut self) -> Result<Acquisition, Fault>;
+
+    /// Extends the key only if the store shows unbroken ownership. Never takes a free key.
+    async fn renew(&mut self) -> Result<Renewal, Fault>;
+
+    /// Renews, and issues the greater of `floor` and the store's counter plus one, which it writes back.
+    async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault>;
+
+    /// Frees the key if it is ours, and leaves the store's queue if we stand in it.
+    async fn release(&mut self) -> Result<(), Fault>;
+
+    /// Resolves once the key may have changed hands since the last `inspect` or `acquire` began. Only a hint, and
+    /// safe to cancel. Having resolved, it stays quiet until the next change. Stores that cannot push never resolve.
+    async fn changed(&mut self) {
+        std::future::pending().await
+    }
+
+    /// Whether the key is held by this hold's own connection, so that no other hold could carry it on.
+    fn is_pinned(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inspection {
+    pub occupant: Occupant,
+    pub guarantee: Guarantee,
+    /// A setting of the store that can drop a held key, and what to set instead.
+    pub warning: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    Nobody,
+    Us,
+    Other,
+}
+
+/// `valid_for` here and below counts from when the call began. It is at most the tenure's lease, and the same from
+/// one call to the next: a holder's lease is fixed at its grant, and a shorter promise does not renew it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acquisition {
+    Held {
+        valid_for: Duration,
+    },
+    /// Another owner has it. Call again after `retry_in`, or when `changed` resolves.
+    Busy {
+        retry_in: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    Held { valid_for: Duration },
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Minting {
+    Minted { token: FencingToken, valid_for: Duration },
+    Lost,
+}
+
+/// Between tries at a busy store that cannot push. Well under the pause in which a busy cluster leaves the key alone.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(70);
+
+impl Stores {
+    pub fn new(kubernetes: kube::Client) -> Self {
+        Self { kubernetes, shared: Shared::default() }
+    }
+
+    /// Checks the settings. Dials nothing: connections are made by the first call that needs them.
+    pub fn open(&self, settings: &Settings) -> Result<Arc<dyn Store>, Fault> {
+        match &settings.backend {
+            Backend { kubernetes: Some(_), .. } => Ok(lease::open(&self.kubernetes, settings, &self.shared)),
+            _ => Err(Fault::invalid("spec.backend names no store that this operator knows; upgrade the operator")),
+        }
+    }
+}
+
+/// The token that follows a store's counter.
+fn next_token(counter: Option<i64>, floor: FencingToken) -> Result<FencingToken, Fault> {
+    let next = counter.unwrap_or(0).checked_add(1);
+    next.map(|next| floor.max(FencingToken(next)))
+        .ok_or_else(|| Fault::refused("the key's token counter is at the largest 64-bit number; use another key"))
+}
