@@ -32,6 +32,7 @@ impl Settings {
     /// The address, from `urlFrom` or else from the `url` given, without the white space around it.
     pub fn url<'a>(&'a self, inline: &'a Option<String>) -> Result<&'a str, Fault> {
         let url = self.secrets.url.as_ref().or(inline.as_ref()).map(|url| url.trim());
-        url.filter(|url| !url.is_empty()).ok_or_else(|| Fault::invalid("the backend's url is empty; set url or urlFrom"))
+        url.filter(|url| !url.is_empty())
+            .ok_or_else(|| Fault::invalid("the backend's url is empty; set url or urlFrom"))
     }
 }

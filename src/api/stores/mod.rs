@@ -92,8 +92,12 @@ impl Backend {
             }
             Self { redlock: Some(it), .. } => ("redlock", SecretRefs::new(&None, &it.password_from, &it.tls)),
             Self { sql: Some(it), .. } => ("sql", SecretRefs::new(&it.url_from, &it.password_from, &it.tls)),
-            Self { memcached: Some(it), .. } => ("memcached", SecretRefs::new(&it.url_from, &it.password_from, &it.tls)),
-            Self { zookeeper: Some(it), .. } => ("zookeeper", SecretRefs::new(&it.url_from, &it.password_from, &it.tls)),
+            Self { memcached: Some(it), .. } => {
+                ("memcached", SecretRefs::new(&it.url_from, &it.password_from, &it.tls))
+            }
+            Self { zookeeper: Some(it), .. } => {
+                ("zookeeper", SecretRefs::new(&it.url_from, &it.password_from, &it.tls))
+            }
             _ => return None,
         })
     }

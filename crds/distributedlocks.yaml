@@ -1,0 +1,785 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: distributedlocks.distlock.dev
+spec:
+  group: distlock.dev
+  names:
+    kind: DistributedLock
+    plural: distributedlocks
+    shortNames:
+    - dlock
+    singular: distributedlock
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.backend
+      name: Backend
+      type: string
+    - jsonPath: .status.holder
+      name: Holder
+      type: string
+    - jsonPath: .status.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.fencingToken
+      name: Token
+      priority: 1
+      type: string
+    - jsonPath: .status.store.guarantee
+      name: Guarantee
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Acquired")].message
+      name: State
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A lock that the distlock operator acquires and renews in a store on behalf of
+          its holders. Take it with `distlock run`, a LockClaim or
+          `spec.holderPolicy.holder`.
+        properties:
+          spec:
+            default: {}
+            description: Where the lock is held and who may hold it. Every field is optional.
+            properties:
+              backend:
+                default:
+                  kubernetes: {}
+                description: "The store that holds the lock: exactly one. Addresses and credentials may change on a live lock; the kind of store, its recipe and its table may not."
+                properties:
+                  kubernetes:
+                    description: >-
+                      A Lease in the lock's namespace, which client-go's leader election respects.
+                      Needs no other store.
+                    nullable: true
+                    type: object
+                  memcached:
+                    description: An item in memcached.
+                    nullable: true
+                    properties:
+                      passwordFrom:
+                        description: That user's password, from a Secret.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      tls:
+                        description: Connect over TLS with these certificates.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: "A Secret with cert-manager's keys: `ca.crt` to trust a private CA, `tls.crt` and `tls.key` for a client certificate, or all three."
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
+                      url:
+                        description: The server, as `host:port`.
+                        maxLength: 2048
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      urlFrom:
+                        description: The same from a Secret, in place of `url`.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      username:
+                        description: The user to log in as, with `passwordFrom`.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and urlFrom
+                      rule: has(self.url) != has(self.urlFrom)
+                  redis:
+                    description: "A key in Redis or Valkey: one server, a Sentinel set or a Cluster."
+                    nullable: true
+                    properties:
+                      cluster:
+                        description: A Redis Cluster.
+                        nullable: true
+                        properties:
+                          urls:
+                            description: Some of its nodes, as `redis://host:port` or `rediss://host:port`.
+                            items:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                            maxItems: 32
+                            minItems: 1
+                            type: array
+                        required:
+                        - urls
+                        type: object
+                      passwordFrom:
+                        description: The password, from a Secret. It replaces one in the URL.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      sentinel:
+                        description: Find the primary through Sentinel.
+                        nullable: true
+                        properties:
+                          masterName:
+                            description: The name under which they monitor the primary.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          passwordFrom:
+                            description: The Sentinels' own password, from a Secret.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within it. Line endings at the end of the value are dropped.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          urls:
+                            description: The Sentinels, as `redis://host:port` or `rediss://host:port`.
+                            items:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                            maxItems: 32
+                            minItems: 1
+                            type: array
+                        required:
+                        - masterName
+                        - urls
+                        type: object
+                      tls:
+                        description: Connect over TLS with these certificates.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: "A Secret with cert-manager's keys: `ca.crt` to trust a private CA, `tls.crt` and `tls.key` for a client certificate, or all three."
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
+                      url:
+                        description: One server, as `redis://host:port/database`, or `rediss://` for TLS.
+                        maxLength: 2048
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      urlFrom:
+                        description: The same from a Secret, in place of `url`.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url, urlFrom, sentinel and cluster
+                      rule: "[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)"
+                  redlock:
+                    description: A key on a majority of independent Redis servers.
+                    nullable: true
+                    properties:
+                      passwordFrom:
+                        description: The password, from a Secret. It replaces one in the URL.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      tls:
+                        description: Connect over TLS with these certificates.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: "A Secret with cert-manager's keys: `ca.crt` to trust a private CA, `tls.crt` and `tls.key` for a client certificate, or all three."
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
+                      urls:
+                        description: >-
+                          Three or more servers, none a replica of another, as `redis://host:port` or
+                          `rediss://host:port`.
+                        items:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        maxItems: 32
+                        minItems: 3
+                        type: array
+                    required:
+                    - urls
+                    type: object
+                  sql:
+                    description: A row in PostgreSQL, MySQL or MariaDB.
+                    nullable: true
+                    properties:
+                      passwordFrom:
+                        description: The password, from a Secret. It replaces one in the URL.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      recipe:
+                        default: UniqueRow
+                        description: "`UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. Cannot change."
+                        enum:
+                        - UniqueRow
+                        - Optimistic
+                        - Pessimistic
+                        type: string
+                        x-kubernetes-validations:
+                        - message: recipe cannot change; delete the lock and create it again
+                          rule: self == oldSelf
+                      table:
+                        default: distributed_lock
+                        description: >-
+                          The lock table. It is created if it is missing, and never altered. Cannot
+                          change.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: table cannot change; delete the lock and create it again
+                          rule: self == oldSelf
+                      tls:
+                        description: Connect over TLS with these certificates.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: "A Secret with cert-manager's keys: `ca.crt` to trust a private CA, `tls.crt` and `tls.key` for a client certificate, or all three."
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
+                      url:
+                        description: >-
+                          The database, as `postgres://user@host:port/database`, or with `postgresql://`,
+                          `mysql://` or `mariadb://`.
+                        maxLength: 2048
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      urlFrom:
+                        description: The same from a Secret, in place of `url`.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and urlFrom
+                      rule: has(self.url) != has(self.urlFrom)
+                  zookeeper:
+                    description: A node in ZooKeeper.
+                    nullable: true
+                    properties:
+                      passwordFrom:
+                        description: That user's password, from a Secret.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      recipe:
+                        default: EphemeralSequential
+                        description: "`EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry. Cannot change."
+                        enum:
+                        - EphemeralSequential
+                        - Ephemeral
+                        - PersistentSequential
+                        type: string
+                        x-kubernetes-validations:
+                        - message: recipe cannot change; delete the lock and create it again
+                          rule: self == oldSelf
+                      tls:
+                        description: Connect over TLS with these certificates.
+                        nullable: true
+                        properties:
+                          secretName:
+                            description: "A Secret with cert-manager's keys: `ca.crt` to trust a private CA, `tls.crt` and `tls.key` for a client certificate, or all three."
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
+                      url:
+                        description: The ensemble, as `host:port,host:port/chroot`.
+                        maxLength: 2048
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      urlFrom:
+                        description: The same from a Secret, in place of `url`.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within it. Line endings at the end of the value are dropped.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      username:
+                        description: The user to log in as, with `passwordFrom`.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of url and urlFrom
+                      rule: has(self.url) != has(self.urlFrom)
+                type: object
+                x-kubernetes-validations:
+                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`"
+                  rule: "[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)"
+                - message: the kind of backend cannot change; delete the lock and create it again
+                  rule: >-
+                    has(self.kubernetes) == has(oldSelf.kubernetes) && has(self.redis) ==
+                    has(oldSelf.redis) && has(self.redlock) == has(oldSelf.redlock) && has(self.sql) ==
+                    has(oldSelf.sql) && has(self.memcached) == has(oldSelf.memcached) &&
+                    has(self.zookeeper) == has(oldSelf.zookeeper)
+              holderPolicy:
+                default:
+                  maxHolders: 1
+                description: Who may hold the lock.
+                properties:
+                  holder:
+                    description: >-
+                      A standing holder's name. It queues when this is applied, and holds until this
+                      field changes or goes, or the lock is deleted. The condition `Acquired` says when
+                      it holds.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  maxHolders:
+                    default: 1
+                    description: >-
+                      How many Exclusive claims may hold at once. Above 1 the lock is a semaphore.
+                      Lowering it stops nobody.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              key:
+                description: >-
+                  The key, row, path or Lease name in the store, used exactly as given. Defaults
+                  to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and
+                  `distlock:NAMESPACE:NAME` elsewhere. Cannot change.
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
+              leaseDurationSeconds:
+                default: 30
+                description: >-
+                  How long the lock outlives a holder or an operator that has gone silent. An
+                  outage of half this long disturbs no holder. An edit applies from the next grant.
+                format: int32
+                maximum: 86400.0
+                minimum: 2.0
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .key
+              message: >-
+                key cannot be set, changed or removed on an existing lock; delete the lock and
+                create it again
+              rule: has(self.key) == has(oldSelf.key) && (!has(self.key) || self.key == oldSelf.key)
+            - fieldPath: .key
+              message: "with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"
+              rule: "!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))"
+            - fieldPath: .key
+              message: with the zookeeper backend, key is a path such as /locks/orders
+              rule: "!has(self.key) || !has(self.backend.zookeeper) || self.key.matches('^(/[^/]+)+$')"
+          status:
+            default: {}
+            description: Who holds the lock. Written by the operator alone.
+            properties:
+              backend:
+                description: The kind of store.
+                nullable: true
+                type: string
+              closedTenure:
+                description: >-
+                  The last period of holding, which any operator may clear from the store once
+                  its holders are gone.
+                nullable: true
+                properties:
+                  id:
+                    description: "The owner that the store shows: a UUID that is never used again."
+                    type: string
+                  leaseSeconds:
+                    description: >-
+                      What each renewal asks of the store. Fixed, so that a late renewal never
+                      shortens the key's life.
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - leaseSeconds
+                type: object
+              conditions:
+                description: "`Ready`: the spec is valid and the store answers. `Acquired`: somebody holds through this resource; where `holderPolicy.holder` is set, that very holder does."
+                items:
+                  description: One aspect of the resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that this was worked out from.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as one CamelCase word for programs.
+                      type: string
+                    status:
+                      description: "`True` or `False`."
+                      type: string
+                    type:
+                      description: Which aspect this is.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              expiresAt:
+                description: When that holder's lease runs out unless it is renewed, by the operator's clock.
+                format: date-time
+                nullable: true
+                type: string
+              fencingToken:
+                description: "That holder's fencing token: a decimal number above that of every earlier grant of this key."
+                nullable: true
+                pattern: ^[0-9]{1,19}$
+                type: string
+              holder:
+                description: The longest-standing holder. Absent when nobody holds through this resource.
+                nullable: true
+                type: string
+              holders:
+                description: Every holder, longest-standing first.
+                items:
+                  description: One grant.
+                  properties:
+                    acquiredAt:
+                      description: When it was granted.
+                      format: date-time
+                      type: string
+                    claim:
+                      description: The LockClaim's name. Absent for the standing holder.
+                      nullable: true
+                      type: string
+                    claimUID:
+                      description: >-
+                        The LockClaim's UID, which is the holder's identity. Absent for the standing
+                        holder.
+                      nullable: true
+                      type: string
+                    expiresAt:
+                      description: When its lease runs out unless it is renewed, by the operator's clock.
+                      format: date-time
+                      type: string
+                    fencingToken:
+                      description: This grant's fencing token.
+                      pattern: ^[0-9]{1,19}$
+                      type: string
+                    keepAlive:
+                      description: "`Heartbeat` holders are cleared when they go silent. `Manual` ones hold until a person ends them."
+                      enum:
+                      - Manual
+                      - Heartbeat
+                      type: string
+                    leaseMilliseconds:
+                      description: The lease, fixed for the length of this grant.
+                      format: int64
+                      type: integer
+                    mode:
+                      description: Whether it holds alone or beside other Shared holders.
+                      enum:
+                      - Exclusive
+                      - Shared
+                      type: string
+                    name:
+                      description: The holder's display name.
+                      type: string
+                    silence:
+                      description: >-
+                        How long it is known to have been silent, so that a restarted operator need not
+                        count from nothing.
+                      nullable: true
+                      properties:
+                        heartbeat:
+                          description: >-
+                            The heartbeat that it is counted from. Absent when it is counted from the
+                            request to stop.
+                          nullable: true
+                          type: string
+                        milliseconds:
+                          description: At least this long has passed since.
+                          format: int64
+                          type: integer
+                      required:
+                      - milliseconds
+                      type: object
+                    stopping:
+                      description: >-
+                        Why it was asked to stop. Nobody takes its place until it has stopped or its
+                        lease has run out.
+                      nullable: true
+                      type: string
+                  required:
+                  - acquiredAt
+                  - expiresAt
+                  - fencingToken
+                  - keepAlive
+                  - leaseMilliseconds
+                  - mode
+                  - name
+                  type: object
+                type: array
+              key:
+                description: The key, row, path or Lease name in the store.
+                nullable: true
+                type: string
+              lastFencingToken:
+                description: >-
+                  The highest token issued. Kept while the lock is free, so that tokens rise even
+                  if the store loses its data.
+                nullable: true
+                pattern: ^[0-9]{1,19}$
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The `metadata.generation` that this status answers; -1 until the operator has
+                  seen the lock.
+                format: int64
+                type: integer
+              standing:
+                description: The standing holder's place in the queue.
+                nullable: true
+                properties:
+                  holder:
+                    description: The value of `holderPolicy.holder` that queued.
+                    type: string
+                  ticket:
+                    description: It comes after every claim with this ticket or a lower one.
+                    format: int64
+                    type: integer
+                required:
+                - holder
+                - ticket
+                type: object
+              store:
+                description: What the store can be trusted with.
+                nullable: true
+                properties:
+                  effectiveLeaseMilliseconds:
+                    description: >-
+                      The lease that holders get, where the store promises less than
+                      `leaseDurationSeconds`.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  guarantee:
+                    description: "`Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it."
+                    enum:
+                    - Consensus
+                    - DurableServer
+                    - BestEffort
+                    type: string
+                  warning:
+                    description: A setting of the store that can drop a held key.
+                    nullable: true
+                    type: string
+                required:
+                - guarantee
+                type: object
+              tenure:
+                description: The present unbroken period of holding the key in the store.
+                nullable: true
+                properties:
+                  id:
+                    description: "The owner that the store shows: a UUID that is never used again."
+                    type: string
+                  leaseSeconds:
+                    description: >-
+                      What each renewal asks of the store. Fixed, so that a late renewal never
+                      shortens the key's life.
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - leaseSeconds
+                type: object
+              waiting:
+                description: How many live contenders wait.
+                format: int32
+                nullable: true
+                type: integer
+            type: object
+        title: DistributedLock
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    selectableFields:
+    - jsonPath: .status.holder
+    - jsonPath: .status.backend
+    served: true
+    storage: true
+    subresources:
+      status: {}

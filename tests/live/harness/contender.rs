@@ -1,0 +1,124 @@
+//! A `distlock run` in the background.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use super::{Site, poll, unique};
+
+pub struct Contender {
+    child: Child,
+    stdout: PathBuf,
+    stderr: PathBuf,
+}
+
+/// Prints its process id and token, then runs until its input closes.
+pub const HOLD: &str = "echo $$ $DISTLOCK_FENCING_TOKEN; exec cat";
+
+impl Site<'_> {
+    /// Contends for the lock, and once granted holds it until `finish`.
+    pub fn contend(&self, lock: &str) -> Contender {
+        self.run(&[lock], HOLD)
+    }
+
+    /// Contends for the lock, and returns once the command runs.
+    #[track_caller]
+    pub fn hold(&self, lock: &str) -> Contender {
+        let holder = self.contend(lock);
+        holder.token();
+        holder
+    }
+
+    /// `distlock run ARGS -- sh -c SCRIPT`, in the site's folder.
+    pub fn run(&self, args: &[&str], script: &str) -> Contender {
+        self.spawn(self.distlock("run", args).args(["--", "sh", "-c", script]))
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Contender {
+        let [stdout, stderr] = [(); 2].map(|()| self.folder.path().join(unique()));
+        command.stdin(Stdio::piped()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        xtask::process::die_with_this_thread(command.process_group(0), Signal::SIGKILL);
+        Contender { child: command.spawn().unwrap(), stdout, stderr }
+    }
+}
+
+impl Contender {
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    /// Waits for the command's first line, and reads it as numbers.
+    #[track_caller]
+    pub fn numbers(&self) -> Vec<i64> {
+        let line = poll(|| Some(self.stdout().split_once('\n')?.0.to_owned()));
+        let Some(line) = line else { panic!("the command never started; run said: {}", self.stderr()) };
+        line.split_whitespace().map(|number| number.parse().unwrap()).collect()
+    }
+
+    /// Waits until the command has started.
+    #[track_caller]
+    pub fn token(&self) -> i64 {
+        self.numbers()[1]
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.stdout().contains('\n')
+    }
+
+    /// Whether the command, not `distlock`, runs now.
+    pub fn is_working(&self) -> bool {
+        self.has_started() && is_alive(self.numbers()[0])
+    }
+
+    /// The process id of `distlock`, which leads a process group.
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    /// Waits for `distlock` to exit.
+    #[track_caller]
+    pub fn exit_code(&mut self) -> i32 {
+        let code = poll(|| self.child.try_wait().unwrap()).and_then(|status| status.code());
+        let Some(code) = code else { panic!("run did not exit by itself; it said: {}", self.stderr()) };
+        code
+    }
+
+    #[track_caller]
+    pub fn assert_exits(&mut self, code: i32) {
+        assert_eq!(self.exit_code(), code, "run said: {}", self.stderr());
+    }
+
+    /// Lets the command end, and checks that it held the lock to its end.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        self.child.stdin.take();
+        self.assert_exits(0);
+    }
+}
+
+impl Drop for Contender {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+pub fn is_alive(pid: i64) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

@@ -1,0 +1,193 @@
+//! One namespace of a real cluster, with an operator of its own.
+
+use std::{
+    cell::OnceCell,
+    fmt::Debug,
+    io::Write,
+    path::Path,
+    process::{Command, Output, Stdio},
+};
+
+use distlock::{
+    api::{ClaimStatus, DistributedLock, Ledger, LockClaim, condition::Condition},
+    transport,
+};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{Namespace, Secret},
+};
+use kube::{
+    Api, Client, Config, Resource,
+    api::{Patch, PatchParams},
+    config::Kubeconfig,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use xtask::{cluster::Cluster, process::Server};
+
+use super::{CLUSTER, block_on, poll, unique};
+
+pub const DISTLOCK: &str = env!("CARGO_BIN_EXE_distlock");
+
+pub struct Site<'a> {
+    pub cluster: &'a Cluster,
+    pub namespace: String,
+    pub client: Client,
+    operator: OnceCell<Server>,
+    pub folder: TempDir,
+}
+
+pub trait Namespaced:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug
+{
+}
+impl<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug> Namespaced
+    for K
+{
+}
+
+pub fn connect(kubeconfig: &Path) -> Client {
+    block_on(async {
+        let file = Kubeconfig::read_from(kubeconfig).unwrap();
+        let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+        config.proxy_url = None;
+        transport::client(config).unwrap()
+    })
+}
+
+impl<'a> Site<'a> {
+    pub fn new() -> Self {
+        Self::on(&CLUSTER)
+    }
+
+    pub fn on(cluster: &'a Cluster) -> Self {
+        let site = Self::without_operator(cluster);
+        site.start_operator(|_| {});
+        site
+    }
+
+    pub fn without_operator(cluster: &'a Cluster) -> Self {
+        let (namespace, client) = (unique(), connect(cluster.kubeconfig()));
+        let object: Namespace = serde_json::from_value(json!({"metadata": {"name": namespace}})).unwrap();
+        block_on(Api::all(client.clone()).create(&Default::default(), &object)).unwrap();
+        Self { cluster, namespace, client, operator: OnceCell::new(), folder: xtask::scratch("site").unwrap() }
+    }
+
+    /// Starts the site's operator. `adjust` may give it another KUBECONFIG, say, or a shifted clock.
+    pub fn start_operator(&self, adjust: impl FnOnce(&mut Command)) {
+        assert!(self.operator.set(self.extra_operator(adjust)).is_ok());
+    }
+
+    pub fn extra_operator(&self, adjust: impl FnOnce(&mut Command)) -> Server {
+        let mut command = self.distlock("operator", &[]);
+        command.env("RUST_LOG", "info,distlock=debug");
+        adjust(&mut command);
+        Server::spawn("operator", command, &self.folder.path().join(format!("operator-{}.log", unique()))).unwrap()
+    }
+
+    pub fn operator(&self) -> &Server {
+        self.operator.get().unwrap()
+    }
+
+    pub fn distlock(&self, subcommand: &str, args: &[&str]) -> Command {
+        let mut command = Command::new(DISTLOCK);
+        self.cluster.aim(&mut command);
+        command.current_dir(&self.folder).args([subcommand, "--namespace", &self.namespace]).args(args);
+        command
+    }
+
+    pub fn kubectl(&self, args: &[&str], input: &str) -> Output {
+        let mut command = self.cluster.kubectl();
+        command.args(["--namespace", &self.namespace]).args(args);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child.wait_with_output().unwrap()
+    }
+
+    pub fn api<K: Namespaced>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Creates the object, or replaces what an earlier call set.
+    pub fn try_apply<K: Namespaced>(&self, name: &str, mut body: Value) -> Result<K, String> {
+        body["apiVersion"] = json!(K::api_version(&()));
+        body["kind"] = json!(K::kind(&()));
+        body["metadata"]["name"] = json!(name);
+        let params = PatchParams::apply("test").force();
+        block_on(self.api().patch(name, &params, &Patch::Apply(body))).map_err(|error| error.to_string())
+    }
+
+    /// Creates a lock, or gives it a new spec.
+    pub fn lock(&self, name: &str, spec: Value) {
+        self.try_apply::<DistributedLock>(name, json!({"spec": spec})).unwrap();
+    }
+
+    pub fn claim(&self, name: &str, spec: Value) {
+        self.try_apply::<LockClaim>(name, json!({"spec": spec})).unwrap();
+    }
+
+    /// Creates a Secret, or gives it new values.
+    pub fn secret(&self, name: &str, values: &[(&str, &str)]) {
+        let encoded = values.iter().map(|(key, value)| (*key, k8s_openapi::ByteString(value.as_bytes().into())));
+        let data: std::collections::BTreeMap<_, _> = encoded.collect();
+        self.try_apply::<Secret>(name, json!({"data": data})).unwrap();
+    }
+
+    pub fn get<K: Namespaced>(&self, name: &str) -> Option<K> {
+        block_on(self.api().get_opt(name)).unwrap()
+    }
+
+    pub fn delete<K: Namespaced>(&self, name: &str) {
+        block_on(self.api::<K>().delete(name, &Default::default())).unwrap();
+    }
+
+    pub fn status(&self, lock: &str) -> Ledger {
+        self.get::<DistributedLock>(lock).unwrap().status.unwrap()
+    }
+
+    pub fn claim_status(&self, claim: &str) -> ClaimStatus {
+        self.get::<LockClaim>(claim).unwrap().status.unwrap()
+    }
+
+    /// Waits until the status answers the present spec and meets `condition`.
+    #[track_caller]
+    pub fn until(&self, lock: &str, condition: impl Fn(&Ledger) -> bool) -> Ledger {
+        let met = poll(|| {
+            let lock = self.get::<DistributedLock>(lock)?;
+            lock.status
+                .filter(|status| Some(status.observed_generation) == lock.metadata.generation && condition(status))
+        });
+        let Some(status) = met else { panic!("gave up waiting; the status is {:#?}", self.status(lock)) };
+        status
+    }
+
+    /// Waits until the condition `kind` has this reason, and returns its message.
+    #[track_caller]
+    pub fn until_reason(&self, lock: &str, kind: &str, reason: &str) -> String {
+        let find = |status: &Ledger| Condition::find(&status.conditions, kind).cloned();
+        find(&self.until(lock, |status| find(status).is_some_and(|it| it.reason == reason))).unwrap().message
+    }
+
+    /// Waits for `count` more renewals of the present grant, and fails if it ends first.
+    #[track_caller]
+    pub fn until_renewed(&self, lock: &str, count: usize) {
+        let mut last = self.status(lock);
+        let token = last.fencing_token;
+        assert!(token.is_some(), "nobody holds: {last:#?}");
+        for _ in 0..count {
+            last = self.until(lock, |now| now.expires_at > last.expires_at || now.fencing_token != token);
+            assert!(last.fencing_token == token && last.holders[0].stopping.is_none(), "the hold ended: {last:#?}");
+        }
+    }
+}
+
+impl Drop for Site<'_> {
+    fn drop(&mut self) {
+        if let Some(operator) = self.operator.get().filter(|_| std::thread::panicking()) {
+            let log = operator.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- the operator's log ends:\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Each store's servers, its line in the conformance suite, and what is particular to it.
+
+pub mod lease;
+
+mod memcached;
+
+pub mod redis;
+
+mod sql;
+
+mod zookeeper;

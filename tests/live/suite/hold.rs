@@ -1,0 +1,205 @@
+//! The contract of the `Hold` trait.
+
+use std::{
+    sync::Barrier,
+    thread,
+    time::{Duration, Instant},
+};
+
+use distlock::backend::{Acquisition, Minting, Occupant, Renewal};
+use xtask::proxy::Mode;
+
+use super::{Rig, Subject};
+use crate::harness::{block_on, eventually, poll};
+
+/// Longer than any test waits, so that a key which comes free was freed and did not lapse.
+const LONG: i32 = 600;
+
+pub fn one_owner_at_a_time(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (mut first, mut second) = (rig.probe(LONG), rig.probe(LONG));
+    assert_eq!(first.inspect().unwrap().occupant, Occupant::Nobody);
+
+    let valid_for = first.take();
+    assert!(valid_for <= first.tenure.lease().duration());
+    assert!(first.takes(), "acquiring again is harmless");
+    assert_eq!(first.renew(), Ok(Renewal::Held { valid_for }));
+    assert!(!second.takes());
+    assert_eq!(first.inspect().unwrap().occupant, Occupant::Us);
+    assert_eq!(second.inspect().unwrap().occupant, Occupant::Other);
+    assert!(Rig::new(subject).probe(2).takes(), "another key is another lock");
+
+    first.release().unwrap();
+    assert!(!first.keeps(), "a renewal took a free key");
+    assert!(second.takes());
+    second.release().unwrap();
+    assert_eq!(first.inspect().unwrap().occupant, Occupant::Nobody);
+}
+
+pub fn only_the_owner_renews_mints_and_releases(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (mut earlier, mut owner) = (rig.probe(LONG), rig.beside(subject).probe(LONG));
+    earlier.take();
+    earlier.release().unwrap();
+    assert!(owner.takes());
+
+    for mut stranger in [rig.resume(&earlier.tenure), earlier, rig.probe(LONG)] {
+        assert_eq!(stranger.renew(), Ok(Renewal::Lost));
+        assert_eq!(stranger.mint(1), Ok(Minting::Lost));
+        stranger.release().unwrap();
+    }
+    assert!(owner.keeps());
+    assert!(!rig.probe(2).takes());
+}
+
+pub fn racing_owners_get_one_grant(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let rigs: Vec<_> = (0..4).map(|_| rig.beside(subject)).collect();
+    for _ in 0..5 {
+        let mut probes: Vec<_> = rigs.iter().map(|rig| rig.probe(LONG)).collect();
+        let start = Barrier::new(probes.len());
+        let mut race = || {
+            thread::scope(|scope| {
+                let racers = probes.iter_mut().map(|probe| scope.spawn(|| (start.wait(), probe.takes()).1));
+                racers.collect::<Vec<_>>().into_iter().map(|racer| usize::from(racer.join().unwrap())).sum::<usize>()
+            })
+        };
+        // A vote may split, so that nobody wins a race.
+        assert_eq!(poll(|| Some(race()).filter(|winners| *winners > 0)), Some(1));
+        probes.iter_mut().for_each(|probe| probe.release().unwrap());
+    }
+}
+
+pub fn tokens_rise_across_tenures(subject: &Subject) {
+    // Past the 53 bits that a float keeps.
+    const HIGH: i64 = 9_007_199_254_740_993;
+    let rig = Rig::new(subject);
+    let mut first = rig.probe(LONG);
+    first.take();
+    assert_eq!(first.token(HIGH), HIGH);
+    assert_eq!(first.token(1), HIGH + 1);
+    first.release().unwrap();
+
+    let mut second = rig.beside(subject).probe(LONG);
+    assert!(second.takes());
+    assert_eq!(second.token(1), HIGH + 2);
+    assert_eq!(second.token(HIGH + 10), HIGH + 10);
+    second.release().unwrap();
+}
+
+pub fn renewal_keeps_the_key_and_silence_frees_it(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (mut owner, mut rival) = (rig.probe(3), rig.beside(subject).probe(LONG));
+    let valid_for = owner.take();
+    let start = Instant::now();
+    let mut renewed = start;
+    eventually("the key has outlived its first lease", || {
+        renewed = Instant::now();
+        assert!(owner.keeps());
+        assert!(!rival.takes());
+        start.elapsed() > valid_for + Duration::from_millis(1500)
+    });
+
+    rival.take();
+    assert!(renewed.elapsed() >= valid_for, "the key lapsed {:?} after a renewal", renewed.elapsed());
+    // A hold that lived in a connection may first learn that the connection is gone.
+    assert_eq!(poll(|| owner.renew().ok()), Some(Renewal::Lost));
+    assert!(rival.keeps());
+    rival.release().unwrap();
+}
+
+pub fn a_dropped_hold_lapses_but_is_not_released(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let mut owner = rig.probe(2);
+    owner.take();
+    let renewed = Instant::now();
+    let Ok(Renewal::Held { valid_for }) = owner.renew() else { panic!("the key was lost") };
+    block_on(async { drop(owner) });
+
+    rig.probe(2).take();
+    assert!(renewed.elapsed() >= valid_for, "the key was free after {:?}", renewed.elapsed());
+}
+
+pub fn a_waiter_learns_that_the_key_is_free(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (mut owner, mut waiter) = (rig.probe(LONG), rig.beside(subject).probe(LONG));
+    owner.take();
+    let Ok(Acquisition::Busy { retry_in }) = waiter.acquire() else { panic!("two owners") };
+    owner.release().unwrap();
+
+    let is_told = block_on(async { tokio::time::timeout(retry_in, waiter.hold.changed()).await.is_ok() });
+    assert!(is_told || retry_in <= Duration::from_millis(150), "it neither pushes nor polls: {retry_in:?}");
+    assert!(waiter.takes());
+    waiter.release().unwrap();
+}
+
+pub fn a_waiter_that_left_blocks_nobody(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (mut owner, mut polite, mut dead) = (rig.probe(LONG), rig.probe(LONG), rig.probe(2));
+    owner.take();
+    assert!(!polite.takes() && !dead.takes());
+    polite.release().unwrap();
+    block_on(async { drop(dead) });
+    owner.release().unwrap();
+
+    let mut next = rig.beside(subject).probe(LONG);
+    next.take();
+    next.release().unwrap();
+}
+
+pub fn another_process_carries_on_a_tenure(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let mut first = rig.beside(subject).probe(3);
+    let valid_for = first.take();
+    let token = first.token(1);
+    let (mut second, mut rival) = (rig.resume(&first.tenure), rig.probe(LONG));
+    assert!(!rival.takes());
+    block_on(async { drop(first) });
+
+    let start = Instant::now();
+    eventually("all that the first process wrote has lapsed", || {
+        assert!(second.keeps());
+        assert!(!rival.takes());
+        start.elapsed() > valid_for + Duration::from_millis(1500)
+    });
+    assert_eq!(second.token(1), token + 1);
+    rig.beside(subject).resume(&second.tenure).release().unwrap();
+    assert!(rival.takes());
+    rival.release().unwrap();
+}
+
+pub fn lost_replies_leave_nothing_behind(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (far, proxies) = rig.through_proxies(subject);
+    let mut unlucky = far.probe(LONG);
+    let patient = unlucky.deadline;
+    for _ in 0..3 {
+        // Connected first, so that the request gets out before its reply is lost.
+        unlucky.deadline = patient;
+        eventually("it is connected", || unlucky.inspect().is_ok());
+        proxies.iter().for_each(|proxy| proxy.set(Mode::DropReplies));
+        unlucky.deadline = Duration::from_millis(400);
+        assert!(unlucky.acquire().is_err());
+        for proxy in &proxies {
+            proxy.cut();
+            proxy.set(Mode::Forward);
+        }
+    }
+    unlucky.deadline = patient;
+    eventually("it has released", || unlucky.release().is_ok());
+
+    let mut next = rig.probe(LONG);
+    next.take();
+    unlucky.release().unwrap();
+    assert!(next.keeps(), "a repeated release freed the next owner's key");
+    next.release().unwrap();
+}
+
+pub fn a_stalled_connection_is_replaced(subject: &Subject) {
+    let (rig, proxies) = Rig::new(subject).through_proxies(subject);
+    let mut probe = rig.probe(9);
+    probe.inspect().unwrap();
+    proxies.iter().for_each(|proxy| proxy.stall_open());
+    probe.deadline = Duration::from_secs(1);
+    probe.take();
+}

@@ -1,0 +1,63 @@
+//! The store under a real operator.
+
+use distlock::api::{DistributedLock, condition::ACQUIRED};
+use serde_json::json;
+
+use super::{Rig, Subject};
+use crate::harness::{CLUSTER, Journal, OTHER_CLUSTER, Site, eventually, unique};
+
+pub fn a_standing_holder_is_acquired_renewed_and_freed(subject: &Subject) {
+    let site = Site::new();
+    let spec = json!({"backend": subject.spec(), "leaseDurationSeconds": 5, "holderPolicy": {"holder": "maintenance"}});
+    let manifest = json!({
+        "apiVersion": "distlock.dev/v1alpha1", "kind": "DistributedLock", "metadata": {"name": "a"}, "spec": spec,
+    });
+    assert!(site.kubectl(&["apply", "--filename=-"], &manifest.to_string()).status.success());
+    site.until_reason("a", ACQUIRED, "Held");
+    let status = site.status("a");
+    assert_eq!(status.holder.as_deref(), Some("maintenance"));
+    assert!(status.expires_at.is_some() && status.fencing_token.is_some());
+    site.until_renewed("a", 1);
+
+    site.lock("b", json!({"backend": subject.spec(), "key": status.key, "holderPolicy": {"holder": "rival"}}));
+    site.until_reason("b", ACQUIRED, "HeldElsewhere");
+    site.delete::<DistributedLock>("a");
+    eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
+    site.until_reason("b", ACQUIRED, "Held");
+    assert!(site.status("b").fencing_token > status.fencing_token);
+}
+
+pub fn a_holder_outlives_a_killed_operator(subject: &Subject) {
+    let site = Site::new();
+    site.lock("a", json!({"backend": subject.spec(), "leaseDurationSeconds": 6}));
+    let mut holder = site.hold("a");
+    let mut waiter = site.contend("a");
+    site.until("a", |status| status.waiting == Some(1));
+
+    site.operator().restart().unwrap();
+    site.until_renewed("a", 5);
+    assert!(holder.is_working() && !waiter.has_started());
+    holder.finish();
+    assert!(waiter.token() > holder.token());
+    waiter.finish();
+}
+
+pub fn two_busy_clusters_with_skewed_clocks_take_turns(subject: &Subject) {
+    let (key, journal) = (Rig::new(subject).key + &unique(), Journal::new());
+    let sites = [(&*CLUSTER, "+3m"), (&*OTHER_CLUSTER, "-3m")].map(|(cluster, skew)| {
+        let site = Site::without_operator(cluster);
+        site.start_operator(|command| {
+            command.env("LD_PRELOAD", xtask::programs::libfaketime().unwrap());
+            command.env("FAKETIME", skew).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        });
+        site.lock("a", json!({"backend": subject.spec(), "key": key}));
+        site
+    });
+    // Two on each side, so that neither queue is ever empty.
+    let mut contenders = [0, 0, 1, 1].map(|side| journal.take_turns(&sites[side], "a", &format!("cluster-{side}")));
+
+    eventually("each side has had the key back", || journal.changes_of_side() >= 3);
+    journal.stop();
+    contenders.iter_mut().for_each(|contender| contender.assert_exits(0));
+    journal.assert_exclusive();
+}

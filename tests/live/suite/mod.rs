@@ -1,0 +1,72 @@
+//! The conformance suite: what every backend must do against its real server.
+
+pub mod hold;
+pub mod lock;
+mod probe;
+
+use serde_json::Value;
+
+pub use self::probe::{Probe, Rig};
+
+/// A running store.
+pub struct Subject {
+    /// Where its servers listen.
+    pub ports: Vec<u16>,
+    /// `spec.backend`, for servers that are reached on these ports.
+    pub backend: Box<dyn Fn(&[u16]) -> Value>,
+}
+
+impl Subject {
+    pub fn new(ports: &[u16], backend: impl Fn(&[u16]) -> Value + 'static) -> Self {
+        Self { ports: ports.into(), backend: Box::new(backend) }
+    }
+
+    pub fn spec(&self) -> Value {
+        (self.backend)(&self.ports)
+    }
+}
+
+/// `conformance!(name, subject)` runs every group of cases in a module `name`. A store that cannot take part in one
+/// lists the others instead: `conformance!(name, subject, [basics, restarts])`.
+///
+/// - `basics`: every store.
+/// - `restarts`: stores whose holds outlive a connection.
+/// - `proxied`: stores that can be reached through a proxy, unlike those that send clients to other addresses.
+/// - `two_clusters`: stores outside the cluster.
+macro_rules! conformance {
+    ($name:ident, $subject:expr) => {
+        conformance!($name, $subject, [basics, restarts, proxied, two_clusters]);
+    };
+    ($name:ident, $subject:expr, [$($group:ident),+]) => {
+        mod $name {
+            use super::*;
+            $(conformance!(@$group $subject);)+
+        }
+    };
+    (@basics $subject:expr) => {
+        conformance!(@cases $subject, hold:
+            one_owner_at_a_time
+            only_the_owner_renews_mints_and_releases
+            racing_owners_get_one_grant
+            tokens_rise_across_tenures
+            renewal_keeps_the_key_and_silence_frees_it
+            a_dropped_hold_lapses_but_is_not_released
+            a_waiter_learns_that_the_key_is_free
+            a_waiter_that_left_blocks_nobody
+        );
+        conformance!(@cases $subject, lock: a_standing_holder_is_acquired_renewed_and_freed);
+    };
+    (@restarts $subject:expr) => {
+        conformance!(@cases $subject, hold: another_process_carries_on_a_tenure);
+        conformance!(@cases $subject, lock: a_holder_outlives_a_killed_operator);
+    };
+    (@proxied $subject:expr) => {
+        conformance!(@cases $subject, hold: lost_replies_leave_nothing_behind a_stalled_connection_is_replaced);
+    };
+    (@two_clusters $subject:expr) => {
+        conformance!(@cases $subject, lock: two_busy_clusters_with_skewed_clocks_take_turns);
+    };
+    (@cases $subject:expr, $file:ident: $($case:ident)+) => {
+        live! { $(fn $case() { $crate::suite::$file::$case(&$subject) })+ }
+    };
+}
