@@ -80,13 +80,13 @@ impl Cluster {
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
         self.aim(&mut command);
-        command.env("HOME", self.folder.path()).env("KUBECACHEDIR", self.folder.path().join("kubectl-cache"));
+        command.env("HOME", self.folder.path());
         command
     }
 
     /// Points any Kubernetes client at this cluster, as the administrator.
     pub fn aim(&self, command: &mut Command) {
-        command.env("KUBECONFIG", &self.kubeconfig);
+        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.folder.path().join("kubectl-cache"));
         for variable in DETOURS {
             command.env_remove(variable);
         }

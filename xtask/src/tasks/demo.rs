@@ -96,7 +96,7 @@ impl Demo<'_> {
         let demo = process::id();
         let work = format!(
             "echo {WORK_BEGINS} $DISTLOCK_FENCING_TOKEN
-            until [ -e {name}.done ]; do kill -0 {demo} || exit 1; sleep 0.05; done
+            until [ -e {name}.done ]; do [ -e /proc/{demo}/cwd ] || exit 1; sleep 0.05; done
             echo finished"
         );
         println!("$ distlock run migrate --holder {name} -- sh -c '...' &");
