@@ -155,6 +155,13 @@ spec:
                         required:
                         - urls
                         type: object
+                      database:
+                        description: The database number, 0 by default. It replaces one in `url`. Not for a Cluster.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                       passwordFrom:
                         description: The password, from a Secret. It replaces one in the URL.
                         nullable: true
@@ -201,7 +208,9 @@ spec:
                             - name
                             type: object
                           urls:
-                            description: The Sentinels, as `redis://host:port` or `rediss://host:port`.
+                            description: >-
+                              The Sentinels, as `redis://host:port` or `rediss://host:port`. At least half of
+                              those listed must answer.
                             items:
                               maxLength: 2048
                               minLength: 1
@@ -249,10 +258,20 @@ spec:
                         - key
                         - name
                         type: object
+                      username:
+                        description: >-
+                          The ACL user. It replaces one in `url` or `cluster.urls`. With `sentinel` it is
+                          the primary's user; the Sentinels' own goes in their URLs.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
                     type: object
                     x-kubernetes-validations:
                     - message: set exactly one of url, urlFrom, sentinel and cluster
                       rule: "[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)"
+                    - message: a Cluster is used with database 0 only; remove database
+                      rule: "!has(self.cluster) || !has(self.database) || self.database == 0"
                   redlock:
                     description: A key on a majority of independent Redis servers.
                     nullable: true

@@ -1,6 +1,7 @@
 //! The stores, behind one small trait. Queueing and policy live in the arbiter, so a backend only holds one key.
 
 mod lease;
+mod redis;
 mod settings;
 mod shared;
 
@@ -114,6 +115,8 @@ impl Stores {
     pub fn open(&self, settings: &Settings) -> Result<Arc<dyn Store>, Fault> {
         match &settings.backend {
             Backend { kubernetes: Some(_), .. } => Ok(lease::open(&self.kubernetes, settings, &self.shared)),
+            Backend { redis: Some(spec), .. } => redis::open(spec, settings, &self.shared),
+            Backend { redlock: Some(spec), .. } => redis::open_redlock(spec, settings, &self.shared),
             _ => Err(Fault::invalid("spec.backend names no store that this operator knows; upgrade the operator")),
         }
     }

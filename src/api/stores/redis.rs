@@ -7,7 +7,12 @@ use super::{SecretKey, TlsSecret};
 
 /// A key in Redis or Valkey.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[x_kube(validation = Rule::new("[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)").message("set exactly one of url, urlFrom, sentinel and cluster"))]
+#[x_kube(
+    validation = Rule::new("[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)")
+        .message("set exactly one of url, urlFrom, sentinel and cluster"),
+    validation = Rule::new("!has(self.cluster) || !has(self.database) || self.database == 0")
+        .message("a Cluster is used with database 0 only; remove database")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct RedisBackend {
     /// One server, as `redis://host:port/database`, or `rediss://` for TLS.
@@ -27,6 +32,16 @@ pub struct RedisBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<RedisCluster>,
 
+    /// The ACL user. It replaces one in `url` or `cluster.urls`. With `sentinel` it is the primary's user; the Sentinels' own goes in their URLs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub username: Option<String>,
+
+    /// The database number, 0 by default. It replaces one in `url`. Not for a Cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "int32"))]
+    pub database: Option<u16>,
+
     /// The password, from a Secret. It replaces one in the URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
@@ -40,7 +55,7 @@ pub struct RedisBackend {
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RedisSentinel {
-    /// The Sentinels, as `redis://host:port` or `rediss://host:port`.
+    /// The Sentinels, as `redis://host:port` or `rediss://host:port`. At least half of those listed must answer.
     #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 2048)))]
     pub urls: Vec<String>,
 

@@ -1,0 +1,43 @@
+//! Carries the servers' invalidation pushes to the holds that watch those keys.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use redis::Value;
+use tokio::sync::watch;
+
+#[derive(Clone, Default)]
+pub struct Changes(Arc<Mutex<Watchers>>);
+
+type Watchers = HashMap<Vec<u8>, watch::Sender<()>>;
+
+impl Changes {
+    pub fn watch(&self, key: &str) -> watch::Receiver<()> {
+        let mut watchers = self.watchers();
+        watchers.retain(|_, sender| !sender.is_closed());
+        watchers.entry(key.into()).or_default().subscribe()
+    }
+
+    /// Takes the body of an `invalidate` push: the keys, or null after a flush.
+    pub fn invalidate(&self, push: &[Value]) {
+        let [Value::Array(keys)] = push else { return self.invalidate_all() };
+        let watchers = self.watchers();
+        for key in keys {
+            if let Value::BulkString(key) = key
+                && let Some(sender) = watchers.get(key)
+            {
+                sender.send_replace(());
+            }
+        }
+    }
+
+    pub fn invalidate_all(&self) {
+        self.watchers().values().for_each(|sender| sender.send_replace(()));
+    }
+
+    fn watchers(&self) -> MutexGuard<'_, Watchers> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

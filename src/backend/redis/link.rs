@@ -1,0 +1,246 @@
+//! A connection that many locks share. A task of its own dials and serves it, so no dropped call can wedge it.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use redis::{
+    AsyncConnectionConfig, InfoDict, Pipeline, ProtocolVersion, PushInfo, PushKind, RedisResult, Value,
+    aio::{ConnectionLike, MultiplexedConnection},
+};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::{Instant, timeout},
+};
+
+use super::{changes::Changes, endpoint::Endpoint, failure};
+use crate::api::condition::Fault;
+
+/// For dialling, and for each reply. Under the operator's longest deadline, so that status names the silent server.
+const DEADLINE: Duration = Duration::from_secs(4);
+
+/// A link that has owed a reply for this long gets no new calls. Under the operator's shortest deadline.
+const STALL: Duration = Duration::from_millis(800);
+
+/// Keeps one working link to a server.
+pub struct Line {
+    endpoint: Arc<Endpoint>,
+    /// Where pushes go, on a line that asks for them.
+    changes: Option<Changes>,
+    /// More than one only while all are stalled: the first to answer stays, so a slow dial is not wasted.
+    links: Mutex<Vec<Link>>,
+}
+
+/// Closes once its last clone is dropped and its last call is answered.
+#[derive(Clone)]
+pub struct Link {
+    endpoint: Arc<Endpoint>,
+    requests: mpsc::UnboundedSender<Request>,
+    state: Arc<State>,
+}
+
+/// What a server said of itself when the link was made.
+#[derive(Clone, Default)]
+pub struct Greeting {
+    /// New with each start of the server.
+    pub run_id: Option<String>,
+    /// Whether it will tell of changes to the keys that this link reads.
+    pub pushes: bool,
+}
+
+struct Request {
+    commands: Pipeline,
+    reply: oneshot::Sender<Result<Vec<Value>, Fault>>,
+}
+
+struct State {
+    greeting: OnceLock<Greeting>,
+    debt: Mutex<Debt>,
+}
+
+/// The replies that the server owes, and since when it has sent none.
+struct Debt {
+    replies: usize,
+    since: Instant,
+}
+
+impl Line {
+    pub fn new(endpoint: Endpoint, changes: Option<Changes>) -> Self {
+        Self { endpoint: Arc::new(endpoint), changes, links: Mutex::default() }
+    }
+
+    /// The link for the next call. It may still be dialling.
+    pub fn link(&self) -> Link {
+        let mut links = self.links();
+        links.retain(|link| !link.requests.is_closed());
+        if let Some(working) = links.iter().find(|link| link.is_working()).cloned() {
+            *links = vec![working.clone()];
+            return working;
+        }
+        if let Some(dialling) = links.last().filter(|link| !link.is_stalled()) {
+            return dialling.clone();
+        }
+        let link = Link::dial(self.endpoint.clone(), self.changes.clone());
+        links.push(link.clone());
+        link
+    }
+
+    /// `None` unless the server is connected and answering.
+    pub fn greeting(&self) -> Option<Greeting> {
+        self.links().iter().find(|link| link.is_working()).map(Link::greeting)
+    }
+
+    fn links(&self) -> MutexGuard<'_, Vec<Link>> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Link {
+    /// Queues the commands at once, in call order. Gives one value for each, which may be the server's error.
+    pub fn send(&self, commands: Pipeline) -> impl Future<Output = Result<Vec<Value>, Fault>> + use<> {
+        let (reply, replied) = oneshot::channel();
+        self.state.owe();
+        _ = self.requests.send(Request { commands, reply });
+        let endpoint = self.endpoint.clone();
+        async move { replied.await.unwrap_or_else(|_| Err(failure::disconnected(&endpoint.address))) }
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        self.state.greeting.get().cloned().unwrap_or_default()
+    }
+
+    fn dial(endpoint: Arc<Endpoint>, changes: Option<Changes>) -> Self {
+        let (requests, queue) = mpsc::unbounded_channel();
+        let debt = Mutex::new(Debt { replies: 0, since: Instant::now() });
+        let state = Arc::new(State { greeting: OnceLock::new(), debt });
+        tokio::spawn(serve(endpoint.clone(), changes, state.clone(), queue));
+        Self { endpoint, requests, state }
+    }
+
+    fn is_working(&self) -> bool {
+        self.state.greeting.get().is_some() && !self.is_stalled() && !self.requests.is_closed()
+    }
+
+    fn is_stalled(&self) -> bool {
+        let debt = self.state.debt();
+        debt.replies > 0 && debt.since.elapsed() > STALL
+    }
+}
+
+impl State {
+    fn owe(&self) {
+        let mut debt = self.debt();
+        if debt.replies == 0 {
+            debt.since = Instant::now();
+        }
+        debt.replies += 1;
+    }
+
+    fn settle(&self) {
+        let mut debt = self.debt();
+        *debt = Debt { replies: debt.replies - 1, since: Instant::now() };
+    }
+
+    fn debt(&self) -> MutexGuard<'_, Debt> {
+        self.debt.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn serve(
+    endpoint: Arc<Endpoint>,
+    changes: Option<Changes>,
+    state: Arc<State>,
+    mut queue: mpsc::UnboundedReceiver<Request>,
+) {
+    let closed = Arc::new(Notify::new());
+    let (connection, greeting) = match within_deadline(&endpoint, connect(&endpoint, &changes, &closed)).await {
+        Ok(connected) => connected,
+        Err(fault) => {
+            queue.close();
+            while let Some(request) = queue.recv().await {
+                _ = request.reply.send(Err(fault.clone()));
+            }
+            return;
+        }
+    };
+    _ = state.greeting.set(greeting);
+
+    let requests = stream::poll_fn(move |context| queue.poll_recv(context));
+    let relay =
+        requests.map(Ok).try_for_each_concurrent(None, |request| relay(&endpoint, connection.clone(), &state, request));
+    tokio::select! {
+        biased;
+        _ = relay => {}
+        () = closed.notified() => {}
+    }
+    // The server's memory of what we read has gone with the connection.
+    changes.inspect(|changes| changes.invalidate_all());
+}
+
+/// Fails if the connection is of no more use.
+async fn relay(
+    endpoint: &Endpoint,
+    mut connection: MultiplexedConnection,
+    state: &State,
+    request: Request,
+) -> Result<(), ()> {
+    let Request { commands, reply } = request;
+    // Sent this late, an abandoned acquisition could land after its own release.
+    if !reply.is_closed() {
+        let values = within_deadline(endpoint, connection.req_packed_commands(&commands, 0, commands.len())).await;
+        let is_broken = values.is_err();
+        _ = reply.send(values);
+        if is_broken {
+            return Err(());
+        }
+    }
+    state.settle();
+    Ok(())
+}
+
+async fn connect(
+    endpoint: &Endpoint,
+    changes: &Option<Changes>,
+    closed: &Arc<Notify>,
+) -> RedisResult<(MultiplexedConnection, Greeting)> {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    let (watchers, closed) = (changes.clone(), closed.clone());
+    let with_pushes = config.clone().set_push_sender(move |push: PushInfo| {
+        match (push.kind, &watchers) {
+            (PushKind::Invalidate, Some(watchers)) => watchers.invalidate(&push.data),
+            (PushKind::Disconnection, _) => closed.notify_one(),
+            _ => {}
+        }
+        Ok::<(), ()>(())
+    });
+    let dial =
+        async |protocol, config| endpoint.client(protocol)?.get_multiplexed_async_connection_with_config(&config).await;
+    let (mut connection, is_resp3) = match dial(ProtocolVersion::RESP3, with_pushes).await {
+        // Some proxies and hosted servers do not know HELLO.
+        Err(error) if !error.is_io_error() && !failure::is_login_refused(&error) => {
+            (dial(ProtocolVersion::RESP2, config).await?, false)
+        }
+        connection => (connection?, true),
+    };
+    if changes.is_none() {
+        return Ok((connection, Greeting::default()));
+    }
+
+    let mut commands = redis::pipe();
+    commands.cmd("INFO").arg("server");
+    if is_resp3 {
+        commands.cmd("CLIENT").arg("TRACKING").arg("ON");
+    }
+    let mut values = connection.req_packed_commands(&commands, 0, commands.len()).await?.into_iter();
+    let info = values.next().and_then(|info| redis::from_redis_value::<InfoDict>(info).ok());
+    let greeting =
+        Greeting { run_id: info.and_then(|info| info.get("run_id")), pushes: values.next() == Some(Value::Okay) };
+    Ok((connection, greeting))
+}
+
+async fn within_deadline<T>(endpoint: &Endpoint, call: impl Future<Output = RedisResult<T>>) -> Result<T, Fault> {
+    let outcome = timeout(DEADLINE, call).await.map_err(|_| failure::silent(&endpoint.address))?;
+    outcome.map_err(|error| failure::explain(&endpoint.address, &error, "+select"))
+}

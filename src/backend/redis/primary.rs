@@ -1,0 +1,177 @@
+//! The `redis` backend: the key lives on one primary, which is named outright or found through Sentinel or a Cluster.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::{sync::watch, try_join};
+
+use super::{
+    changes::Changes,
+    cluster::{self, Cluster},
+    endpoint::Endpoint,
+    script::{COUNTER_SUFFIX, Script, Scripts},
+    sentinel::Sentinels,
+    server::{Answer, Delivery, Server},
+    sharing_key,
+};
+use crate::{
+    api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::RedisBackend},
+    backend::{Acquisition, Hold, Inspection, Minting, Renewal, Secrets, Settings, Shared, Store, next_token},
+};
+
+struct Deployment {
+    topology: Topology,
+    changes: Changes,
+}
+
+enum Topology {
+    Single(Arc<Server>),
+    Sentinel(Sentinels),
+    Cluster(Cluster),
+}
+
+struct RedisStore(Arc<Deployment>);
+
+struct RedisHold {
+    deployment: Arc<Deployment>,
+    scripts: Scripts,
+    changes: watch::Receiver<()>,
+}
+
+/// Where one call's scripts go.
+struct Route<'a> {
+    topology: &'a Topology,
+    primary: Arc<Server>,
+}
+
+pub fn open(spec: &RedisBackend, settings: &Settings, shared: &Shared) -> Result<Arc<dyn Store>, Fault> {
+    let changes = Changes::default();
+    let topology = Topology::new(spec, settings, &changes)?;
+    Ok(Arc::new(RedisStore(shared.get(settings, &sharing_key(spec), || Deployment { topology, changes }))))
+}
+
+impl Topology {
+    fn new(spec: &RedisBackend, settings: &Settings, changes: &Changes) -> Result<Self, Fault> {
+        let Secrets { password, sentinel_password, tls, .. } = &settings.secrets;
+        let with_spec = |endpoint: Endpoint| Endpoint {
+            username: spec.username.clone().or(endpoint.username),
+            database: spec.database.unwrap_or(endpoint.database),
+            ..endpoint
+        };
+        // Servers that are discovered get TLS if any that is listed does.
+        let any_tls = |listed: &[Endpoint]| listed.iter().find_map(|endpoint| endpoint.tls.clone());
+
+        if let Some(sentinel) = &spec.sentinel {
+            let listed = Endpoint::parse_all("sentinel.urls", &sentinel.urls, sentinel_password, tls)?;
+            if listed.iter().any(|endpoint| endpoint.database != 0) {
+                return Err(Fault::invalid("a Sentinel has no databases; give the primary's in redis.database"));
+            }
+            let login =
+                Endpoint { username: None, password: password.clone(), tls: any_tls(&listed), ..listed[0].clone() };
+            Ok(Self::Sentinel(Sentinels::new(listed, &sentinel.master_name, with_spec(login), changes)))
+        } else if let Some(cluster) = &spec.cluster {
+            let listed = Endpoint::parse_all("cluster.urls", &cluster.urls, password, tls)?;
+            let listed: Vec<_> = listed.into_iter().map(with_spec).collect();
+            if listed.iter().any(|endpoint| endpoint.database != 0) {
+                return Err(Fault::invalid("a Cluster is used with database 0 only; remove the database number"));
+            }
+            let login = Endpoint { tls: any_tls(&listed), ..listed[0].clone() };
+            Ok(Self::Cluster(Cluster::new(listed, login, changes)))
+        } else {
+            let endpoint = Endpoint::parse("the Redis url", settings.url(&spec.url)?, password, tls)?;
+            Ok(Self::Single(Arc::new(Server::new(with_spec(endpoint), changes))))
+        }
+    }
+}
+
+impl Store for RedisStore {
+    fn hold(&self, key: &str, tenure: &Tenure) -> Box<dyn Hold> {
+        let counter_key = match self.0.topology {
+            Topology::Cluster(_) => cluster::counter_key(key),
+            _ => format!("{key}{COUNTER_SUFFIX}"),
+        };
+        let scripts = Scripts::new(key, counter_key, tenure);
+        Box::new(RedisHold { deployment: self.0.clone(), scripts, changes: self.0.changes.watch(key) })
+    }
+}
+
+#[async_trait]
+impl Hold for RedisHold {
+    async fn inspect(&mut self) -> Result<Inspection, Fault> {
+        self.changes.mark_unchanged();
+        let (route, scripts) = (self.route().await?, &self.scripts);
+        let (key, counter) = try_join!(biased; route.run(scripts.look()), route.run(scripts.read_counter()))?;
+        scripts.count(counter.value)?;
+        let durability = route.primary.durability().await?;
+        let is_durable = durability.is_durable && matches!(route.topology, Topology::Single(_));
+        let guarantee = if is_durable { Guarantee::DurableServer } else { Guarantee::BestEffort };
+        Ok(Inspection { occupant: key.value.occupant, guarantee, warning: durability.warning })
+    }
+
+    async fn acquire(&mut self) -> Result<Acquisition, Fault> {
+        self.changes.mark_unchanged();
+        let Answer { value: key, greeting } = self.route().await?.run(self.scripts.take(self.scripts.lease)).await?;
+        Ok(if key.is_ours() {
+            Acquisition::Held { valid_for: self.scripts.lease }
+        } else {
+            Acquisition::Busy { retry_in: key.retry_in(greeting.pushes) }
+        })
+    }
+
+    async fn renew(&mut self) -> Result<Renewal, Fault> {
+        let key = self.route().await?.run(self.scripts.renew()).await?.value;
+        Ok(if key.is_ours() { Renewal::Held { valid_for: self.scripts.lease } } else { Renewal::Lost })
+    }
+
+    /// Every grant is minted, so this is where replicas are waited for.
+    async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
+        let (route, scripts) = (self.route().await?, &self.scripts);
+        let (key, counter) = try_join!(biased; route.run(scripts.renew()), route.run(scripts.read_counter()))?;
+        if !key.value.is_ours() {
+            return Ok(Minting::Lost);
+        }
+        let token = next_token(Some(scripts.count(counter.value)?), floor)?;
+        scripts.count(route.replicate(scripts.raise_counter(token)).await?)?;
+        // Still ours after the write, so any later owner reads it.
+        let key = route.replicate(scripts.renew()).await?;
+        Ok(if key.is_ours() { Minting::Minted { token, valid_for: scripts.lease } } else { Minting::Lost })
+    }
+
+    async fn release(&mut self) -> Result<(), Fault> {
+        self.route().await?.run(self.scripts.release()).await.map(drop)
+    }
+
+    async fn changed(&mut self) {
+        // The sender lasts as long as the deployment, which this hold keeps alive.
+        _ = self.changes.changed().await;
+    }
+}
+
+impl RedisHold {
+    async fn route(&self) -> Result<Route<'_>, Fault> {
+        let topology = &self.deployment.topology;
+        let primary = match topology {
+            Topology::Single(server) => server.clone(),
+            Topology::Sentinel(sentinels) => sentinels.primary().await?,
+            Topology::Cluster(cluster) => cluster.owner(&self.scripts.key).await?,
+        };
+        Ok(Route { topology, primary })
+    }
+}
+
+impl Route<'_> {
+    async fn run<T>(&self, script: Script<T>) -> Result<Answer<T>, Fault> {
+        self.deliver(script, Delivery::default()).await
+    }
+
+    async fn replicate<T>(&self, script: Script<T>) -> Result<T, Fault> {
+        Ok(self.deliver(script, Delivery { is_replicated: true, ..Delivery::default() }).await?.value)
+    }
+
+    async fn deliver<T>(&self, script: Script<T>, delivery: Delivery) -> Result<Answer<T>, Fault> {
+        match self.topology {
+            Topology::Cluster(cluster) => cluster.run(&self.primary, &script, delivery).await,
+            _ => Ok(self.primary.run(&script, delivery).await?),
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The `redlock` backend: the key is ours while a majority of independent servers hold it for us.
+
+mod restarts;
+mod vote;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+
+use self::{
+    restarts::Restarts,
+    vote::{Ballot, Stragglers, Tally, Vote},
+};
+use super::{
+    changes::Changes,
+    endpoint::Endpoint,
+    script::{COUNTER_SUFFIX, Counter, Script, Scripts, Sighting},
+    server::{Delivery, Server},
+    sharing_key,
+};
+use crate::{
+    api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::RedlockBackend},
+    backend::{
+        Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal, Settings, Shared, Store, next_token,
+    },
+};
+
+/// A key is first taken for this long, and extended only once a majority has it. So what a failed attempt leaves
+/// on a server that it can no longer reach is soon gone, and an undo that arrives late cannot free a held key.
+const PROVISIONAL_TTL: Duration = Duration::from_secs(2);
+
+struct Deployment {
+    servers: Arc<[Arc<Server>]>,
+    changes: Changes,
+}
+
+struct RedlockStore {
+    deployment: Arc<Deployment>,
+    /// By key. Kept here to outlast a tenure.
+    restarts: Mutex<HashMap<String, Arc<Mutex<Restarts>>>>,
+}
+
+struct RedlockHold {
+    deployment: Arc<Deployment>,
+    scripts: Scripts,
+    changes: watch::Receiver<()>,
+    restarts: Arc<Mutex<Restarts>>,
+    /// Puts the key back on servers that the last renewal found without it.
+    repair: JoinSet<()>,
+}
+
+enum Standing {
+    Ours,
+    Free,
+    Taken {
+        retry_in: Duration,
+    },
+    /// Free only on the word of servers that have just restarted.
+    Unproven,
+}
+
+pub fn open(spec: &RedlockBackend, settings: &Settings, shared: &Shared) -> Result<Arc<dyn Store>, Fault> {
+    let endpoints = Endpoint::parse_all("redlock.urls", &spec.urls, &settings.secrets.password, &settings.secrets.tls)?;
+    if endpoints.len() < 3 {
+        return Err(Fault::invalid("redlock.urls needs three or more servers; for one, use the redis backend"));
+    }
+    let changes = Changes::default();
+    let servers: Arc<[_]> = endpoints.into_iter().map(|endpoint| Arc::new(Server::new(endpoint, &changes))).collect();
+    vote::check_distinct(&servers, |first, second| servers[first].address == servers[second].address)?;
+    let deployment = shared.get(settings, &sharing_key(spec), || Deployment { servers, changes });
+    Ok(Arc::new(RedlockStore { deployment, restarts: Mutex::default() }))
+}
+
+impl Store for RedlockStore {
+    fn hold(&self, key: &str, tenure: &Tenure) -> Box<dyn Hold> {
+        Box::new(RedlockHold {
+            deployment: self.deployment.clone(),
+            scripts: Scripts::new(key, format!("{key}{COUNTER_SUFFIX}"), tenure),
+            changes: self.deployment.changes.watch(key),
+            restarts: self
+                .restarts
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(key.into())
+                .or_default()
+                .clone(),
+            repair: JoinSet::new(),
+        })
+    }
+}
+
+#[async_trait]
+impl Hold for RedlockHold {
+    async fn inspect(&mut self) -> Result<Inspection, Fault> {
+        self.changes.mark_unchanged();
+        let (standing, _, eviction) =
+            tokio::try_join!(biased; self.look(), self.counter(self.scripts.read_counter()), self.eviction_warning())?;
+        let (occupant, warning) = match standing {
+            Standing::Ours => (Occupant::Us, eviction),
+            Standing::Free => (Occupant::Nobody, eviction),
+            Standing::Taken { .. } => (Occupant::Other, eviction),
+            Standing::Unproven => {
+                let warning = "Redlock servers have restarted and may have forgotten a holder, so the key counts as \
+                               taken for one lease; restart them at least a lease apart";
+                (Occupant::Other, Some(warning.into()))
+            }
+        };
+        Ok(Inspection { occupant, guarantee: Guarantee::BestEffort, warning })
+    }
+
+    async fn acquire(&mut self) -> Result<Acquisition, Fault> {
+        let began = Instant::now();
+        self.changes.mark_unchanged();
+        // Looking first keeps waiters from writing to the servers that the owner lacks, and so from waking each other.
+        match self.look().await? {
+            Standing::Taken { retry_in } => return Ok(Acquisition::Busy { retry_in }),
+            Standing::Unproven => {
+                return Ok(Acquisition::Busy { retry_in: self.scripts.lease.min(PROVISIONAL_TTL) / 4 });
+            }
+            Standing::Ours | Standing::Free => {}
+        }
+        let ttl = PROVISIONAL_TTL.min(self.scripts.lease / 2);
+        let outcome = match self.vote(self.scripts.take(ttl)).until(Stragglers::AwaitBriefly, is_ours).await {
+            Ok(Some(true)) => self.extend(began).await,
+            Ok(_) => Ok(Renewal::Lost),
+            Err(fault) => Err(fault),
+        };
+        if let Ok(Renewal::Held { valid_for }) = outcome {
+            return Ok(Acquisition::Held { valid_for });
+        }
+        // Not awaited: it is queued behind the attempt, and ahead of the next.
+        drop(self.vote(self.scripts.withdraw(ttl)));
+        // Contenders that split a vote must not meet again.
+        outcome.map(|_| Acquisition::Busy { retry_in: POLL_INTERVAL.mul_f32(fastrand::f32()) })
+    }
+
+    async fn renew(&mut self) -> Result<Renewal, Fault> {
+        self.extend(Instant::now()).await
+    }
+
+    /// Any two majorities share a server, so a token written to one is read by the next.
+    async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
+        let began = Instant::now();
+        let token = next_token(Some(self.counter(self.scripts.read_counter()).await?), floor)?;
+        self.counter(self.scripts.raise_counter(token)).await?;
+        Ok(match self.extend(began).await? {
+            Renewal::Held { valid_for } => Minting::Minted { token, valid_for },
+            Renewal::Lost => Minting::Lost,
+        })
+    }
+
+    async fn release(&mut self) -> Result<(), Fault> {
+        self.repair.shutdown().await;
+        self.vote(self.scripts.release()).until_majority_answers().await
+    }
+
+    async fn changed(&mut self) {
+        // The sender lasts as long as the deployment, which this hold keeps alive.
+        _ = self.changes.changed().await;
+    }
+}
+
+impl RedlockHold {
+    fn vote<T: Send + 'static>(&self, script: Script<T>) -> Vote<T> {
+        Vote::call(&self.deployment.servers, &script)
+    }
+
+    async fn look(&self) -> Result<Standing, Fault> {
+        let began = Instant::now();
+        let is_taken = |ballot: &Ballot<Sighting>| ballot.answer.value.occupant == Occupant::Other;
+        let taken = |tally: &Tally<Sighting>| {
+            let answers = tally.ballots.iter().filter(|ballot| is_taken(ballot)).map(|ballot| &ballot.answer);
+            let retry_in = answers.map(|answer| answer.value.retry_in(answer.greeting.pushes)).min();
+            retry_in.map(|retry_in| Standing::Taken { retry_in })
+        };
+        let mut vote = self.vote(self.scripts.look());
+        let decided = vote.until(Stragglers::AwaitBriefly, |tally| {
+            let restarts = self.observe(tally);
+            let is_free =
+                |ballot: &Ballot<_>| !is_taken(ballot) && !restarts.is_suspect(ballot.server, self.scripts.lease);
+            match is_ours(tally)? {
+                true => Some(Standing::Ours),
+                false if tally.is_majority(is_free) => Some(Standing::Free),
+                false => taken(tally).filter(|_| tally.is_veto(is_taken)),
+            }
+        });
+        let standing = match decided.await? {
+            Some(standing) => standing,
+            None if is_ours(&vote.tally).is_none() => return Err(vote.tally.too_few()),
+            None => taken(&vote.tally).unwrap_or(Standing::Unproven),
+        };
+        if matches!(standing, Standing::Ours | Standing::Free) {
+            self.observe(&vote.tally).forgive_before(began);
+        }
+        Ok(standing)
+    }
+
+    /// Notes which run of each server answered, or is connected.
+    fn observe(&self, tally: &Tally<Sighting>) -> MutexGuard<'_, Restarts> {
+        let mut restarts = self.restarts.lock().unwrap_or_else(PoisonError::into_inner);
+        for (index, run_id) in tally.run_ids(&self.deployment.servers).iter().enumerate() {
+            run_id.as_deref().inspect(|run_id| restarts.observe(index, run_id));
+        }
+        restarts
+    }
+
+    /// Renews on every server that has our key. The promise counts from `began`, less 1% and 2 ms for clock drift.
+    async fn extend(&mut self, began: Instant) -> Result<Renewal, Fault> {
+        let mut vote = self.vote(self.scripts.renew());
+        if !vote.until(Stragglers::Await, is_ours).await?.ok_or_else(|| vote.tally.too_few())? {
+            return Ok(Renewal::Lost);
+        }
+        let lease = self.scripts.lease;
+        let valid_for = lease - lease / 100 - Duration::from_millis(2);
+        if began.elapsed() >= valid_for {
+            return Err(Fault::unreachable(
+                "the Redlock servers took a whole lease to answer; raise leaseDurationSeconds",
+            ));
+        }
+        self.observe(&vote.tally).forgive_before(began);
+
+        // Without this, servers that restart one at a time would wear the majority away.
+        let take = self.scripts.take(lease);
+        self.repair = JoinSet::new();
+        self.repair.spawn(vote.for_each(move |server, key| {
+            if key.occupant == Occupant::Nobody {
+                tokio::spawn(server.run(&take, Delivery::default()));
+            }
+        }));
+        Ok(Renewal::Held { valid_for })
+    }
+
+    /// The highest counter in a majority.
+    async fn counter(&self, script: Script<Counter>) -> Result<i64, Fault> {
+        let mut vote = self.vote(script);
+        let is_counter = |ballot: &Ballot<Counter>| ballot.answer.value.is_some();
+        let highest = vote.until(Stragglers::Await, |tally| {
+            tally
+                .is_majority(is_counter)
+                .then(|| tally.ballots.iter().filter_map(|ballot| ballot.answer.value).max())?
+        });
+        self.scripts.count(highest.await?)
+    }
+
+    /// Hears a majority out. The others are read in the background, and count from the next inspection.
+    async fn eviction_warning(&self) -> Result<Option<String>, Fault> {
+        let servers = &self.deployment.servers;
+        let read = |server: Arc<Server>| tokio::spawn(async move { server.durability().await });
+        let reads: FuturesUnordered<_> = servers.iter().cloned().map(read).collect();
+        reads.take(servers.len() / 2 + 1).count().await;
+        Ok(servers.iter().find_map(|server| server.last_warning()))
+    }
+}
+
+/// `None` while the servers that have not answered could tip it either way.
+fn is_ours(tally: &Tally<Sighting>) -> Option<bool> {
+    if tally.is_majority(|ballot| ballot.answer.value.is_ours()) {
+        Some(true)
+    } else {
+        tally.is_veto(|ballot| !ballot.answer.value.is_ours()).then_some(false)
+    }
+}
