@@ -12,9 +12,9 @@ use redis::{Value, cluster_routing::Slot, from_redis_value_ref};
 use super::{
     changes::Changes,
     endpoint::{Address, Endpoint},
-    failure::{self, Failure, Redirect},
+    failure::{self, Failure, Redirect, decode},
     script::{COUNTER_SUFFIX, Script},
-    server::{Answer, Delivery, Server, decode},
+    server::{Answer, Delivery, Server},
 };
 use crate::api::condition::Fault;
 

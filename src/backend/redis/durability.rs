@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use redis::{InfoDict, from_redis_value};
 
-use super::{endpoint::Address, link::Link, server::decode};
+use super::{endpoint::Address, failure::decode, link::Link};
 use crate::api::condition::Fault;
 
 /// Named in a warning. Any other text is the server's own, and is not repeated.

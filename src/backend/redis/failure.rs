@@ -2,7 +2,7 @@
 
 use std::{error::Error, io, sync::Arc};
 
-use redis::{ErrorKind, RedisError};
+use redis::{ErrorKind, FromRedisValue, RedisError, Value};
 use rustls::CertificateError;
 
 use super::endpoint::Address;
@@ -22,7 +22,7 @@ pub struct Redirect {
 
 impl Failure {
     /// `rights` is what the ACL user needs for the command that failed.
-    pub fn new(server: &Address, error: &RedisError, rights: &str) -> Self {
+    fn new(server: &Address, error: &RedisError, rights: &str) -> Self {
         let redirect = error.redirect_node().and_then(|(target, _slot)| {
             let (host, port) = target.rsplit_once(':')?;
             Some(Redirect { to: server.peer(host, port.parse().ok()?)?, is_ask: error.code() == Some("ASK") })
@@ -43,6 +43,12 @@ impl From<Failure> for Fault {
     }
 }
 
+/// Reads the reply to a command that needs `rights`.
+pub fn decode<T: FromRedisValue>(server: &Address, value: Option<Value>, rights: &str) -> Result<T, Failure> {
+    let value = value.map(Value::extract_error).transpose().map_err(|error| Failure::new(server, &error, rights))?;
+    value.and_then(|value| T::from_redis_value(value).ok()).ok_or_else(|| unintelligible(server).into())
+}
+
 pub fn explain(server: &Address, error: &RedisError, rights: &str) -> Fault {
     if error.is_io_error() {
         return explain_io(server, error);
@@ -51,11 +57,11 @@ pub fn explain(server: &Address, error: &RedisError, rights: &str) -> Fault {
     let refused = |cause: &str| Fault::refused(format!("{server} {cause}"));
     let unready = |cause: &str| Fault::unreachable(format!("{server} {cause}"));
     match error.code() {
-        _ if is_login_refused(error) => {
-            Fault::denied(format!("{server} refused the login; check the user name and passwordFrom"))
-        }
-        // Inside a script, a missing right is a plain error.
-        Some(code) if code == "NOPERM" || says("ACL failure") || says("user executing the script") => {
+        _ if is_login_refused(error) => Fault::denied(format!(
+            "{server} refused the login; check the user name and passwordFrom, or for a Sentinel sentinel.passwordFrom"
+        )),
+        // Inside a script, and while connecting, a missing right comes as a plain error.
+        Some(code) if code == "NOPERM" || ["no permissions", "ACL failure", "user executing"].into_iter().any(says) => {
             Fault::denied(format!("{server} denied a command or a key; the ACL user needs {rights}"))
         }
         Some("DENIED") => Fault::denied(format!("{server} is in protected mode; give it a password")),
@@ -96,7 +102,9 @@ pub fn silent(server: &Address) -> Fault {
 }
 
 pub fn disconnected(server: &Address) -> Fault {
-    Fault::unreachable(format!("{server} closed the connection; check that it is up, and whether it needs TLS"))
+    Fault::unreachable(format!(
+        "{server} closed the connection; check that it is up, and whether it needs TLS or a client certificate"
+    ))
 }
 
 /// Shows the same one of the faults in whatever order they came, so that status does not flap.

@@ -11,6 +11,7 @@ mod failure;
 mod link;
 mod primary;
 mod redlock;
+mod replicas;
 mod script;
 mod sentinel;
 mod server;

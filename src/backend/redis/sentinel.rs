@@ -10,9 +10,9 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use super::{
     changes::Changes,
     endpoint::{Address, Endpoint},
-    failure,
+    failure::{self, decode},
     link::Line,
-    server::{Server, decode},
+    server::Server,
 };
 use crate::api::condition::Fault;
 

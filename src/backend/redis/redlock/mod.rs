@@ -35,6 +35,9 @@ use crate::{
 /// on a server that it can no longer reach is soon gone, and an undo that arrives late cannot free a held key.
 const PROVISIONAL_TTL: Duration = Duration::from_secs(2);
 
+/// Between tries while restarted servers are distrusted. No push tells when that ends.
+const UNPROVEN_INTERVAL: Duration = Duration::from_millis(250);
+
 struct Deployment {
     servers: Arc<[Arc<Server>]>,
     changes: Changes,
@@ -118,26 +121,17 @@ impl Hold for RedlockHold {
         let began = Instant::now();
         self.changes.mark_unchanged();
         // Looking first keeps waiters from writing to the servers that the owner lacks, and so from waking each other.
-        match self.look().await? {
+        let outcome = match self.look().await? {
             Standing::Taken { retry_in } => return Ok(Acquisition::Busy { retry_in }),
-            Standing::Unproven => {
-                return Ok(Acquisition::Busy { retry_in: self.scripts.lease.min(PROVISIONAL_TTL) / 4 });
-            }
-            Standing::Ours | Standing::Free => {}
-        }
-        let ttl = PROVISIONAL_TTL.min(self.scripts.lease / 2);
-        let outcome = match self.vote(self.scripts.take(ttl)).until(Stragglers::AwaitBriefly, is_ours).await {
-            Ok(Some(true)) => self.extend(began).await,
-            Ok(_) => Ok(Renewal::Lost),
-            Err(fault) => Err(fault),
+            Standing::Unproven => return Ok(Acquisition::Busy { retry_in: UNPROVEN_INTERVAL }),
+            Standing::Ours => self.extend(began).await?,
+            Standing::Free => self.take(began).await?,
         };
-        if let Ok(Renewal::Held { valid_for }) = outcome {
-            return Ok(Acquisition::Held { valid_for });
-        }
-        // Not awaited: it is queued behind the attempt, and ahead of the next.
-        drop(self.vote(self.scripts.withdraw(ttl)));
-        // Contenders that split a vote must not meet again.
-        outcome.map(|_| Acquisition::Busy { retry_in: POLL_INTERVAL.mul_f32(fastrand::f32()) })
+        Ok(match outcome {
+            Renewal::Held { valid_for } => Acquisition::Held { valid_for },
+            // At random, so that contenders who split a vote do not meet again.
+            Renewal::Lost => Acquisition::Busy { retry_in: POLL_INTERVAL.mul_f32(fastrand::f32()) },
+        })
     }
 
     async fn renew(&mut self) -> Result<Renewal, Fault> {
@@ -208,6 +202,19 @@ impl RedlockHold {
             run_id.as_deref().inspect(|run_id| restarts.observe(index, run_id));
         }
         restarts
+    }
+
+    async fn take(&mut self, began: Instant) -> Result<Renewal, Fault> {
+        let ttl = PROVISIONAL_TTL.min(self.scripts.lease / 2);
+        let outcome = match self.vote(self.scripts.take(ttl)).until(Stragglers::AwaitBriefly, is_ours).await {
+            Ok(Some(true)) => self.extend(began).await,
+            refused => refused.map(|_| Renewal::Lost),
+        };
+        if !matches!(outcome, Ok(Renewal::Held { .. })) {
+            // Not awaited: it is queued behind this attempt, and ahead of the next.
+            drop(self.vote(self.scripts.withdraw(ttl)));
+        }
+        outcome
     }
 
     /// Renews on every server that has our key. The promise counts from `began`, less 1% and 2 ms for clock drift.

@@ -1,0 +1,92 @@
+//! Makes a grant wait for a primary's replicas, though not for ever for one that has died.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use redis::InfoDict;
+use tokio::time::Instant;
+
+use super::{endpoint::Address, failure::decode, link::Link};
+use crate::api::condition::Fault;
+
+/// How long one write waits. Short of the time after which its link would count as stalled.
+const WAIT: Duration = Duration::from_millis(400);
+
+/// A replica that has been silent or gone for longer than this is passed over. A live one reports every second.
+const PATIENCE_SECONDS: u64 = 5;
+
+/// What has been seen of one primary's replicas.
+#[derive(Default)]
+pub struct Replicas(Mutex<History>);
+
+#[derive(Clone, Copy, Default)]
+pub struct History {
+    connected: usize,
+    live: usize,
+    /// When a live replica was last found to have gone.
+    departure: Option<Instant>,
+}
+
+impl Replicas {
+    /// Reads lines of `INFO replication` such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.
+    pub fn observe(&self, replication: &InfoDict) -> History {
+        let is_live = |line: &&String| {
+            let field = |name| line.split(',').find_map(|field| field.strip_prefix(name));
+            let lag = field("lag=").and_then(|lag| lag.parse::<u64>().ok());
+            field("state=") == Some("online") && lag.is_none_or(|lag| lag <= PATIENCE_SECONDS)
+        };
+        let lines: Vec<String> = (0..).map_while(|index| replication.get(&format!("slave{index}"))).collect();
+        let (connected, live) = (lines.len(), lines.iter().filter(is_live).count());
+
+        let mut history = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_lost_one = connected < history.connected && live < history.live;
+        *history = History { connected, live, departure: has_lost_one.then(Instant::now).or(history.departure) };
+        *history
+    }
+}
+
+impl History {
+    /// Waits until every live replica has what was written on `link`; `WAIT` covers no other connection.
+    pub async fn confirm(self, server: &Address, link: &Link) -> Result<(), Fault> {
+        // A replica that is being promoted leaves a second or two before anyone names it the primary.
+        if self.departure.is_some_and(|at| at.elapsed().as_secs() < PATIENCE_SECONDS) {
+            return Err(Fault::unreachable(format!(
+                "a replica has just left {server}; grants pause for {PATIENCE_SECONDS} s in case it is taking over"
+            )));
+        }
+        if self.live == 0 {
+            return Ok(());
+        }
+        let mut commands = redis::pipe();
+        commands.cmd("WAIT").arg(self.live).arg(WAIT.as_millis() as u64);
+        let confirmed: usize = decode(server, link.send(commands).await?.pop(), "+wait")?;
+        if confirmed < self.live {
+            return Err(Fault::unreachable(format!(
+                "only {confirmed} of the {} replicas of {server} confirmed the grant; \
+                 it waits until they catch up or have been silent for {PATIENCE_SECONDS} s",
+                self.live
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIVE: &str = "slave0:ip=::1,port=1,state=online,offset=9,lag=1\r\n";
+    const SILENT: &str = "slave1:ip=::1,port=2,state=online,offset=9,lag=6\r\n";
+    const SYNCING: &str = "slave2:ip=::1,port=3,state=wait_bgsave,offset=0,lag=0\r\n";
+
+    #[test]
+    fn only_live_replicas_are_waited_for_or_missed() {
+        let replicas = Replicas::default();
+        let observe = |lines: &[&str]| replicas.observe(&InfoDict::new(&lines.concat()));
+        assert_eq!(observe(&[LIVE, SILENT, SYNCING]).live, 1);
+        assert!(observe(&[LIVE]).departure.is_none());
+        assert!(observe(&[]).departure.is_some());
+    }
+}
