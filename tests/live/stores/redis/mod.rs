@@ -1,15 +1,32 @@
 //! Redis and Valkey: one server, Sentinel, Cluster and Redlock.
 
+mod access;
+mod clocks;
+mod cluster;
+mod redlock;
+mod replicas;
+mod rival;
+mod sentinel;
 mod single;
 
 use std::{fs, sync::LazyLock, time::Duration};
 
-use redis::{FromRedisValue, RedisResult};
-use serde_json::json;
+use distlock::{
+    api::condition::{Fault, FaultKind},
+    backend::Secrets,
+};
+use redis::{FromRedisValue, InfoDict, RedisResult};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use xtask::{process::Server, programs::Program};
 
-use crate::suite::Subject;
+use crate::{
+    harness::{PATIENCE, block_on, eventually},
+    suite::{Probe, Rig, Subject},
+};
+
+/// A lease longer than any test waits, so that a key which comes free was freed and did not lapse.
+const LONG: i32 = 600;
 
 /// For tests that only read and write keys of their own.
 static REDIS: LazyLock<Redis> = LazyLock::new(Redis::start);
@@ -49,10 +66,46 @@ impl Redis {
         redis::cmd(args[0]).arg(&args[1..]).query(&mut connection)
     }
 
+    fn run(&self, line: &str) {
+        self.query::<()>(&line.split(' ').collect::<Vec<_>>());
+    }
+
+    fn get(&self, key: &str) -> Option<String> {
+        self.query(&["GET", key])
+    }
+
+    fn ttl(&self, key: &str) -> i64 {
+        self.query(&["PTTL", key])
+    }
+
+    fn info(&self, field: &str) -> String {
+        self.query::<InfoDict>(&["INFO", "everything"]).get(field).unwrap_or_default()
+    }
+
+    fn start_replica(&self) -> Self {
+        let replica = Self::with(&format!("replicaof 127.0.0.1 {}", self.port));
+        self.wait_for_replica(&replica);
+        replica
+    }
+
+    fn wait_for_replica(&self, replica: &Self) {
+        let online = format!("port={},state=online", replica.port);
+        eventually("the replica is online", || {
+            self.query::<String>(&["INFO", "replication"]).contains(&online)
+                && replica.info("master_link_status") == "up"
+        });
+    }
+
+    fn restart(&self) {
+        self.server.restart().unwrap();
+        self.wait_until_up();
+    }
+
     fn launch(program: Program, settings: &str, args: &[&str]) -> Self {
         let (folder, port) = (xtask::scratch("redis").unwrap(), xtask::free_port().unwrap());
         let config = folder.path().join("redis.conf");
-        fs::write(&config, format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{settings}\n")).unwrap();
+        fs::write(&config, format!("bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0\n{settings}\n"))
+            .unwrap();
         let mut command = program.command().unwrap();
         command.current_dir(&folder).arg(config).args(args);
         let server = Server::spawn("redis", command, &folder.path().join("log")).unwrap();
@@ -69,4 +122,38 @@ impl Redis {
 
 fn url(port: u16) -> String {
     format!("redis://127.0.0.1:{port}")
+}
+
+fn urls(ports: &[u16]) -> Vec<String> {
+    ports.iter().copied().map(url).collect()
+}
+
+fn ports(servers: &[Redis]) -> Vec<u16> {
+    servers.iter().map(|server| server.port).collect()
+}
+
+fn counter(key: &str) -> String {
+    format!("{key}:distlock-token")
+}
+
+/// Mints, through the faults of replicas that are still settling.
+#[track_caller]
+fn mint_patiently(probe: &mut Probe, floor: i64) -> i64 {
+    let mut last = None;
+    eventually("it has minted", || last.insert(probe.mint(floor)).is_ok());
+    let Some(Ok(distlock::backend::Minting::Minted { token, .. })) = last else { panic!("the key was lost") };
+    token.0
+}
+
+fn is_told_within(probe: &mut Probe, patience: Duration) -> bool {
+    block_on(async { tokio::time::timeout(patience, probe.hold.changed()).await.is_ok() })
+}
+
+/// Checks that opening or inspecting the backend fails for this cause, and returns the message.
+#[track_caller]
+fn assert_fault(backend: Value, secrets: Secrets, kind: FaultKind, cause: &str) -> String {
+    let Fault { kind: found, message } =
+        Rig::open(backend, secrets).and_then(|rig| rig.probe(LONG).inspect()).unwrap_err();
+    assert!(found == kind && message.contains(cause), "{found:?}: {message}");
+    message
 }
