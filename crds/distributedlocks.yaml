@@ -126,7 +126,9 @@ spec:
                         - name
                         type: object
                       username:
-                        description: The user to log in as, with `passwordFrom`.
+                        description: >-
+                          The user to log in as, with `passwordFrom`, on a server started with
+                          `--auth-file`.
                         maxLength: 253
                         minLength: 1
                         nullable: true
@@ -135,6 +137,8 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of url and urlFrom
                       rule: has(self.url) != has(self.urlFrom)
+                    - message: set both username and passwordFrom, or neither
+                      rule: has(self.username) == has(self.passwordFrom)
                   redis:
                     description: "A key in Redis or Valkey: one server, a Sentinel set or a Cluster."
                     nullable: true
@@ -410,6 +414,13 @@ spec:
                     description: A node in ZooKeeper.
                     nullable: true
                     properties:
+                      login:
+                        default: Digest
+                        description: "How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."
+                        enum:
+                        - Digest
+                        - SASL
+                        type: string
                       passwordFrom:
                         description: That user's password, from a Secret.
                         nullable: true
@@ -485,6 +496,8 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of url and urlFrom
                       rule: has(self.url) != has(self.urlFrom)
+                    - message: set both username and passwordFrom, or neither
+                      rule: has(self.username) == has(self.passwordFrom)
                 type: object
                 x-kubernetes-validations:
                 - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`"

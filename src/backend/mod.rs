@@ -1,9 +1,12 @@
 //! The stores, behind one small trait. Queueing and policy live in the arbiter, so a backend only holds one key.
 
+mod dial;
 mod lease;
+mod memcached;
 mod redis;
 mod settings;
 mod shared;
+mod zookeeper;
 
 use std::{sync::Arc, time::Duration};
 
@@ -117,6 +120,8 @@ impl Stores {
             Backend { kubernetes: Some(_), .. } => Ok(lease::open(&self.kubernetes, settings, &self.shared)),
             Backend { redis: Some(spec), .. } => redis::open(spec, settings, &self.shared),
             Backend { redlock: Some(spec), .. } => redis::open_redlock(spec, settings, &self.shared),
+            Backend { memcached: Some(spec), .. } => memcached::open(spec, settings, &self.shared),
+            Backend { zookeeper: Some(spec), .. } => zookeeper::open(spec, settings, &self.shared),
             _ => Err(Fault::invalid("spec.backend names no store that this operator knows; upgrade the operator")),
         }
     }

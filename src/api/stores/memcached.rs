@@ -7,7 +7,10 @@ use super::{SecretKey, TlsSecret};
 
 /// An item in memcached.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[x_kube(validation = Rule::new("has(self.url) != has(self.urlFrom)").message("set exactly one of url and urlFrom"))]
+#[x_kube(
+    validation = Rule::new("has(self.url) != has(self.urlFrom)").message("set exactly one of url and urlFrom"),
+    validation = Rule::new("has(self.username) == has(self.passwordFrom)").message("set both username and passwordFrom, or neither")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct MemcachedBackend {
     /// The server, as `host:port`.
@@ -19,7 +22,7 @@ pub struct MemcachedBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// The user to log in as, with `passwordFrom`.
+    /// The user to log in as, with `passwordFrom`, on a server started with `--auth-file`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub username: Option<String>,

@@ -8,7 +8,10 @@ use super::{SecretKey, TlsSecret};
 
 /// A node in ZooKeeper.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[x_kube(validation = Rule::new("has(self.url) != has(self.urlFrom)").message("set exactly one of url and urlFrom"))]
+#[x_kube(
+    validation = Rule::new("has(self.url) != has(self.urlFrom)").message("set exactly one of url and urlFrom"),
+    validation = Rule::new("has(self.username) == has(self.passwordFrom)").message("set both username and passwordFrom, or neither")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct ZooKeeperBackend {
     /// The ensemble, as `host:port,host:port/chroot`.
@@ -34,6 +37,10 @@ pub struct ZooKeeperBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
 
+    /// How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs.
+    #[serde(default)]
+    pub login: ZooKeeperLogin,
+
     /// Connect over TLS with these certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<TlsSecret>,
@@ -45,4 +52,12 @@ pub enum ZooKeeperRecipe {
     EphemeralSequential,
     Ephemeral,
     PersistentSequential,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ZooKeeperLogin {
+    #[default]
+    Digest,
+    #[serde(rename = "SASL")]
+    Sasl,
 }

@@ -1,0 +1,209 @@
+//! Reading who stands where for a key.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt,
+    future::{self, BoxFuture},
+};
+use zookeeper_client::{Client, Error, Stat};
+
+use super::{
+    layout::{self, Layout, Stamp, Ticket},
+    lock,
+    session::Failure,
+};
+use crate::api::{stores::ZooKeeperRecipe, timing::Lease};
+
+pub struct Survey {
+    pub counter: Option<Counter>,
+    pub ours: Option<Node>,
+    /// The contenders before our node, or all of them if we have none. First to last.
+    pub ahead: Vec<Rival>,
+    pub overflow: Option<Overflow>,
+}
+
+pub struct Counter {
+    /// `None` until the first token.
+    pub value: Option<i64>,
+    pub version: i32,
+}
+
+pub struct Node {
+    pub path: String,
+    pub stat: Stat,
+}
+
+pub struct Rival {
+    pub path: String,
+    /// Only for a persistent node of distlock's. Any other goes with its session, or is not ours to reap.
+    pub expiry: Option<Expiry>,
+}
+
+pub struct Expiry {
+    pub version: i32,
+    pub left: Duration,
+}
+
+/// The queue's sequence numbers have run out, so that they no longer say who came first.
+#[derive(PartialEq)]
+pub enum Overflow {
+    OurNumber,
+    /// A negative one, which Curator sorts before the holder's.
+    TheirNumber,
+}
+
+/// Each persistent rival's last write, and when we first saw it. Expiry is timed from then, on our monotonic clock,
+/// so that it rests on nobody's wall clock, not even a server's.
+#[derive(Default)]
+pub struct Sightings(Mutex<HashMap<String, (i64, Instant)>>);
+
+impl Survey {
+    pub async fn take(client: &Client, layout: &Layout, sightings: &Sightings) -> Result<Self, Failure> {
+        // The client sends a request when it is called for, and the server answers in order. So these share a round
+        // trip with the first read of the key, and the counter's version is no newer than anything read after it.
+        let (caught_up, counter) = (client.sync(&layout.key), client.get_data(&layout.counter));
+        let mut survey = match layout.recipe {
+            ZooKeeperRecipe::Ephemeral => Self::of_node(client, layout).await?,
+            _ => Self::of_queue(client, layout, sightings).await?,
+        };
+        caught_up.await?;
+        survey.counter = found(counter.await)?.map(|(data, stat)| Counter::read(&data, &stat)).transpose()?;
+        Ok(survey)
+    }
+
+    /// Sets a watch on the one node whose change matters next. The future resolves when it fires, or the connection
+    /// is lost. It does not keep the session open.
+    pub async fn watch(&self, client: &Client, layout: &Layout) -> Result<BoxFuture<'static, ()>, Error> {
+        let mut connection = client.state_watcher();
+        let node = match &self.ours {
+            Some(ours) => Some(self.ahead.last().map_or(&ours.path, |predecessor| &predecessor.path)),
+            None => self.ahead.first().map(|holder| &holder.path),
+        };
+        let listing = match node {
+            None if layout.recipe != ZooKeeperRecipe::Ephemeral => {
+                found(client.list_and_watch_children(&layout.key).await)?
+            }
+            _ => None,
+        };
+        let (is_as_surveyed, watcher) = match listing {
+            Some((children, watcher)) => (layout::queue(children).is_empty(), watcher),
+            None => {
+                let (stat, watcher) = client.check_and_watch_stat(node.unwrap_or(&layout.key)).await?;
+                (stat.is_some() == node.is_some(), watcher)
+            }
+        };
+        Ok(if is_as_surveyed {
+            async move {
+                tokio::select! {
+                    _ = watcher.changed() => {}
+                    _ = connection.changed() => {}
+                }
+            }
+            .boxed()
+        } else {
+            future::ready(()).boxed()
+        })
+    }
+
+    async fn of_node(client: &Client, layout: &Layout) -> Result<Self, Failure> {
+        let mut survey = Self { counter: None, ours: None, ahead: Vec::new(), overflow: None };
+        let Some((data, stat)) = found(client.get_data(&layout.key).await)? else { return Ok(survey) };
+        if stat.num_children > 0 {
+            return Err(Failure::Unfit("has children under the key; use a Sequential recipe, or another key"));
+        }
+        let path = layout.key.clone();
+        match Stamp::read(&data) {
+            Some(stamp) if stamp.owner == layout.tenure.id => survey.ours = Some(Node { path, stat }),
+            _ => survey.ahead.push(Rival { path, expiry: None }),
+        }
+        Ok(survey)
+    }
+
+    async fn of_queue(client: &Client, layout: &Layout, sightings: &Sightings) -> Result<Self, Failure> {
+        let listing = found(client.get_children(&layout.key).await)?;
+        if listing.as_ref().is_some_and(|(_, stat)| stat.ephemeral_owner != 0) {
+            return Err(Error::NoChildrenForEphemerals.into());
+        }
+        let queue = layout::queue(listing.map(|(children, _)| children).unwrap_or_default());
+        let prefix = layout.name_prefix();
+        let place = queue.iter().position(|ticket| ticket.name.starts_with(&prefix));
+        let overflow = match place {
+            Some(place) if queue[place].is_past_the_end() => Some(Overflow::OurNumber),
+            _ => queue.first().filter(|first| first.number < 0).map(|_| Overflow::TheirNumber),
+        };
+
+        let paths: Vec<_> = queue.iter().map(|Ticket { name, .. }| layout.child(name)).collect();
+        let ours = place.map(|place| (&paths[place], client.check_stat(&paths[place])));
+        let ahead = &paths[..place.unwrap_or(paths.len())];
+        let ahead = if layout.recipe == ZooKeeperRecipe::PersistentSequential {
+            sightings.forget_all_but(&paths);
+            future::try_join_all(ahead.iter().map(|path| sightings.rival(client, path))).await?
+        } else {
+            ahead.iter().map(|path| Rival { path: path.clone(), expiry: None }).collect()
+        };
+        let ours = match ours {
+            Some((path, stat)) => stat.await?.map(|stat| Node { path: path.clone(), stat }),
+            None => None,
+        };
+        Ok(Self { counter: None, ours, ahead, overflow })
+    }
+}
+
+impl Counter {
+    fn read(data: &[u8], stat: &Stat) -> Result<Self, Failure> {
+        let foreign = Failure::Unfit("holds other data in the key's token counter, KEY:fencing-token; use another key");
+        let value = match String::from_utf8_lossy(data).trim() {
+            "" => None,
+            text => Some(text.parse().map_err(|_| foreign)?),
+        };
+        Ok(Self { value, version: stat.version })
+    }
+}
+
+impl Rival {
+    /// The version at which the node was found to have expired.
+    pub fn expired_at(&self) -> Option<i32> {
+        self.expiry.as_ref().filter(|expiry| expiry.left.is_zero()).map(|expiry| expiry.version)
+    }
+}
+
+impl Sightings {
+    async fn rival(&self, client: &Client, path: &str) -> Result<Rival, Error> {
+        let node = match client.get_data(path).await {
+            Err(Error::NoNode | Error::NoAuth) => None,
+            node => Some(node?),
+        };
+        let expiry = node.filter(|(_, stat)| stat.ephemeral_owner == 0).and_then(|(data, stat)| {
+            let lease = Lease::from_millis(Stamp::read(&data)?.lease_milliseconds).duration();
+            Some(Expiry { version: stat.version, left: lease.saturating_sub(self.unwritten_for(path, &stat)) })
+        });
+        Ok(Rival { path: path.into(), expiry })
+    }
+
+    fn unwritten_for(&self, path: &str, stat: &Stat) -> Duration {
+        let now = (stat.mzxid, Instant::now());
+        let mut sightings = lock(&self.0);
+        let sighting = sightings.entry(path.into()).or_insert(now);
+        if sighting.0 != stat.mzxid {
+            *sighting = now;
+        }
+        sighting.1.elapsed()
+    }
+
+    fn forget_all_but(&self, paths: &[String]) {
+        let paths: HashSet<_> = paths.iter().collect();
+        lock(&self.0).retain(|path, _| paths.contains(path));
+    }
+}
+
+pub fn found<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(Error::NoNode) => Ok(None),
+        reply => reply.map(Some),
+    }
+}

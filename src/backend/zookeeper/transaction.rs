@@ -1,0 +1,81 @@
+//! Writes that take effect only if no node of distlock's has been made for the key since the counter was read.
+
+use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriteError, MultiWriteResult};
+
+use super::survey::{Counter, Node};
+
+pub struct Transaction(Vec<Step>);
+
+pub struct Committed {
+    /// What the nodes that it wrote now show as their `mzxid`.
+    pub zxid: i64,
+    pub created: Option<String>,
+}
+
+enum Step {
+    Check { path: String, version: i32 },
+    Set { path: String, data: Vec<u8>, version: i32 },
+    Create { path: String, data: Vec<u8>, mode: CreateMode },
+    Delete { path: String, version: i32 },
+}
+
+impl Transaction {
+    /// For changing and deleting nodes.
+    pub fn checking(counter: &str, version: i32) -> Self {
+        Self(vec![Step::Check { path: counter.into(), version }])
+    }
+
+    /// For making nodes too: it writes `counter`, which fails all transactions that rest on an earlier read.
+    pub fn fencing(path: &str, counter: &Counter) -> Self {
+        let data = counter.value.map(|value| value.to_string()).unwrap_or_default().into();
+        Self(vec![Step::Set { path: path.into(), data, version: counter.version }])
+    }
+
+    pub fn create(mut self, path: &str, data: &[u8], mode: CreateMode) -> Self {
+        self.0.push(Step::Create { path: path.into(), data: data.into(), mode });
+        if mode == CreateMode::Ephemeral {
+            // Another client may make a node of this name next, and leaves the counter alone. Its version will be 0.
+            self.0.push(Step::Set { path: path.into(), data: data.into(), version: 0 });
+        }
+        self
+    }
+
+    pub fn rewrite(mut self, node: &Node, data: &[u8]) -> Self {
+        self.0.push(Step::Set { path: node.path.clone(), data: data.into(), version: node.stat.version });
+        self
+    }
+
+    pub fn delete(mut self, node: &Node) -> Self {
+        self.0.push(Step::Delete { path: node.path.clone(), version: node.stat.version });
+        self
+    }
+
+    /// `None` if something had changed, and so nothing was written.
+    pub async fn commit(self, client: &Client) -> Result<Option<Committed>, Error> {
+        let mut multi = client.new_multi_writer();
+        for step in &self.0 {
+            match step {
+                Step::Check { path, version } => multi.add_check_version(path, *version),
+                Step::Set { path, data, version } => multi.add_set_data(path, data, Some(*version)),
+                Step::Create { path, data, mode } => multi.add_create(path, data, &mode.with_acls(Acls::anyone_all())),
+                Step::Delete { path, version } => multi.add_delete(path, Some(*version)),
+            }?;
+        }
+        let results = match multi.commit().await {
+            Err(MultiWriteError::OperationFailed {
+                source: Error::BadVersion | Error::NoNode | Error::NodeExists,
+                ..
+            }) => return Ok(None),
+            results => results?,
+        };
+        let mut committed = Committed { zxid: 0, created: None };
+        for result in results {
+            match result {
+                MultiWriteResult::SetData { stat } => committed.zxid = stat.mzxid,
+                MultiWriteResult::Create { path, .. } => committed.created = Some(path),
+                _ => {}
+            }
+        }
+        Ok(Some(committed))
+    }
+}
