@@ -1,1 +1,10 @@
+mod items;
+mod security;
+mod server;
 
+use self::server::SHARED;
+
+/// Longer than any test waits.
+const LONG: i32 = 600;
+
+conformance!(conformance, SHARED.subject());

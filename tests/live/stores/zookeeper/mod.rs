@@ -1,1 +1,21 @@
+mod curator;
+mod nodes;
+mod outages;
+mod security;
+mod servers;
+mod sessions;
 
+use self::servers::{ENSEMBLE, SINGLE};
+
+const RECIPES: [&str; 3] = ["EphemeralSequential", "Ephemeral", "PersistentSequential"];
+
+/// Longer than any test waits.
+const LONG: i32 = 600;
+
+conformance!(ephemeral_sequential, SINGLE.subject("EphemeralSequential"));
+conformance!(ephemeral, SINGLE.subject("Ephemeral"));
+conformance!(persistent_sequential, SINGLE.subject("PersistentSequential"));
+
+conformance!(ephemeral_sequential_on_three, ENSEMBLE.subject("EphemeralSequential"));
+conformance!(ephemeral_on_three, ENSEMBLE.subject("Ephemeral"));
+conformance!(persistent_sequential_on_three, ENSEMBLE.subject("PersistentSequential"));
