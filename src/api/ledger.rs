@@ -170,6 +170,16 @@ impl Holder {
     pub fn lease(&self) -> Lease {
         Lease::from_millis(self.lease_milliseconds)
     }
+
+    /// For people. It says how the hold ends where no missed heartbeat will end it.
+    pub fn describe(&self) -> String {
+        let name = &self.name;
+        match (self.keep_alive, &self.claim) {
+            (KeepAlive::Heartbeat, _) => format!("held by {name:?}"),
+            (KeepAlive::Manual, Some(claim)) => format!("held by {name:?} until the LockClaim {claim} is deleted"),
+            (KeepAlive::Manual, None) => format!("held by {name:?} until spec.holderPolicy.holder changes"),
+        }
+    }
 }
 
 impl Tenure {

@@ -1,0 +1,177 @@
+//! What each claim is told. Answers follow the ledger as it is stored, never a draft.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::{
+    ClaimChange, ClaimWrite, Lock,
+    custody::Promise,
+    holders::Vigil,
+    roster::{Entry, Roster},
+    timer::Timer,
+};
+use crate::api::{
+    ClaimStatus, Holder,
+    condition::{GRANTED, Verdict, reason},
+    timing::Lease,
+};
+
+/// Writes made at once. Between batches, more urgent work gets its turn.
+const BATCH: usize = 16;
+const RETRY_INTERVAL: Duration = Duration::from_millis(300);
+/// A silent waiter keeps its place for this long beyond its lease.
+const COLLECT_AFTER: Duration = Duration::from_secs(600);
+
+/// Grants, echoes and requests to stop.
+pub fn for_holders(
+    lock: &Lock,
+    roster: &Roster,
+    vigil: &Vigil,
+    promise: Option<&Promise>,
+    timer: &Timer,
+) -> Vec<ClaimWrite> {
+    batch(lock.ledger.holders.iter().filter_map(|holder| {
+        let entry = roster.get(holder.claim_uid.as_ref()?)?;
+        if entry.claim.status.is_ended() && !entry.is_foreign_to(&lock.uid) || roster.is_released(&entry.claim.uid) {
+            return None;
+        }
+        if let Some(why) = &holder.stopping {
+            return stop(entry, holder, lock, why, timer);
+        }
+        if entry.is_foreign_to(&lock.uid) {
+            return None;
+        }
+        if vigil.is_overdue(holder, timer) {
+            // Only on the very version that showed the silence: a heartbeat that we have not seen yet wins.
+            let mut write = stop(entry, holder, lock, reason::HEARTBEAT_MISSED, timer)?;
+            if let ClaimChange::Answer { is_pinned, .. } = &mut write.change {
+                *is_pinned = true;
+            }
+            return Some(write);
+        }
+        let is_covered = entry.covered.is_some() || !entry.beats();
+        promise.filter(|it| is_covered && it.lease >= holder.lease() && !timer.passed(it.doubt()))?;
+        let message = if entry.beats() { "holds the lock" } else { "holds the lock until this claim is deleted" };
+        answer(entry, Verdict::yes(reason::HELD, message), timer, |status| {
+            granted_by(holder, lock, status);
+            status.heartbeat.clone_from(&entry.covered);
+        })
+    }))
+}
+
+/// Marks as this lock's own the claims that an earlier lock of the same name knew of. That moves their revision, so
+/// a stale operator can no longer tell them of a grant from the earlier ledger.
+pub fn fences(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Vec<ClaimWrite>> {
+    let mut unfenced = roster.iter().filter(|entry| {
+        let status = &entry.claim.status;
+        let is_unmarked = entry.is_foreign_to(&lock.uid) || entry.predates_ledger && status.lock_uid.is_none();
+        is_unmarked && status.fencing_token.is_none() && entry.claim.released.is_none()
+    });
+    let first = unfenced.next()?;
+    let pending = Verdict::no(reason::PENDING, "the operator has seen this claim");
+    Some(batch(
+        [first].into_iter().chain(unfenced).filter_map(|entry| {
+            answer(entry, pending.clone(), timer, |status| status.lock_uid = Some(lock.uid.clone()))
+        }),
+    ))
+}
+
+/// Answers and collects the claims that hold nothing. Unless `is_blocked`, a grant is under way and "waiting" would
+/// mislead a client that will not wait. The words never change, so a hand-off writes to no other waiter.
+pub fn for_others(lock: &Lock, roster: &Roster, is_blocked: bool, timer: &Timer) -> Vec<ClaimWrite> {
+    let holders: HashSet<_> = lock.ledger.holders.iter().filter_map(|holder| holder.claim_uid.as_ref()).collect();
+    batch(roster.iter().filter(|entry| !holders.contains(&entry.claim.uid)).filter_map(|entry| {
+        let status = &entry.claim.status;
+        if status.is_ended() || is_litter(entry, timer) {
+            return delete(entry, timer);
+        }
+        let is_told = status.answer().is_some_and(|answer| answer.reason == reason::WAITING);
+        let verdict = match &entry.claim.fault {
+            Some(fault) => fault.into(),
+            None if is_blocked || is_told => Verdict::no(reason::WAITING, "in the queue; the lock's status says why"),
+            None => return None,
+        };
+        answer(entry, verdict, timer, |next| {
+            (next.lock_uid, next.fencing_token) = (Some(lock.uid.clone()), None);
+            // A shorter lease goes with an echo, so that the time since the last heartbeat is not held against it.
+            if entry.beats() && (next.heartbeat != status.heartbeat || next.lease_milliseconds.is_none()) {
+                next.lease_milliseconds = Some(lock.lease().millis());
+            }
+        })
+    }))
+}
+
+/// A claim that was granted keeps its token, by which a new lock of this name knows to wait it out.
+pub fn without_lock(roster: &Roster, timer: &Timer) -> Vec<ClaimWrite> {
+    batch(roster.iter().filter_map(|entry| {
+        if is_litter(entry, timer) {
+            return delete(entry, timer);
+        }
+        let message = format!("there is no DistributedLock {:?} in this namespace", entry.claim.spec.lock);
+        answer(entry, Verdict::no(reason::LOCK_NOT_FOUND, message), timer, |status| {
+            status.ended = (entry.beats() && status.fencing_token.is_some()).then_some(true);
+        })
+    }))
+}
+
+/// Why a holder was asked to stop, for people.
+pub fn explain(why: &str) -> &str {
+    match why {
+        reason::KEY_LOST => "the store no longer shows our key",
+        reason::RENEWAL_FAILED => "the key could not be renewed in the store",
+        reason::CLAIM_DELETED => "its claim was deleted",
+        reason::HEARTBEAT_MISSED => "no heartbeat came for a whole lease",
+        reason::LOCK_REPLACED => "the lock was deleted and created again",
+        other => other,
+    }
+}
+
+fn stop(entry: &Entry, holder: &Holder, lock: &Lock, why: &str, timer: &Timer) -> Option<ClaimWrite> {
+    answer(entry, Verdict::no(why, explain(why)), timer, |status| {
+        granted_by(holder, lock, status);
+        status.ended = entry.beats().then_some(true);
+    })
+}
+
+fn granted_by(holder: &Holder, lock: &Lock, status: &mut ClaimStatus) {
+    status.lock_uid = Some(lock.uid.clone());
+    status.fencing_token = Some(holder.fencing_token);
+    status.lease_milliseconds = Some(holder.lease_milliseconds);
+}
+
+/// The write that would make the claim say this, if it does not already.
+fn answer(entry: &Entry, verdict: Verdict, timer: &Timer, edit: impl FnOnce(&mut ClaimStatus)) -> Option<ClaimWrite> {
+    let claim = &entry.claim;
+    let mut status = ClaimStatus {
+        conditions: vec![verdict.into_condition(GRANTED, &claim.status.conditions, claim.generation, timer.now.wall)],
+        heartbeat: entry.pulse().cloned(),
+        ticket: Some(entry.ticket()),
+        ..claim.status.clone()
+    };
+    edit(&mut status);
+    if status == claim.status {
+        return None;
+    }
+    status.revision = status.revision.wrapping_add(1);
+    write(entry, ClaimChange::Answer { status, is_pinned: false }, timer)
+}
+
+fn is_litter(entry: &Entry, timer: &Timer) -> bool {
+    let lease = entry.told_lease().unwrap_or(Lease::from_seconds(Lease::DEFAULT_SECONDS));
+    entry.claim.released.is_some() || entry.beats() && timer.passed(entry.heard + lease.duration() + COLLECT_AFTER)
+}
+
+fn delete(entry: &Entry, timer: &Timer) -> Option<ClaimWrite> {
+    write(entry, ClaimChange::Delete, timer).filter(|_| !entry.claim.is_deleting)
+}
+
+fn write(entry: &Entry, change: ClaimChange, timer: &Timer) -> Option<ClaimWrite> {
+    timer.elapsed(entry.write_failed, RETRY_INTERVAL).then(|| ClaimWrite {
+        claim: entry.reference(),
+        seen_version: entry.claim.version,
+        change,
+    })
+}
+
+fn batch(writes: impl Iterator<Item = ClaimWrite>) -> Vec<ClaimWrite> {
+    writes.take(BATCH).collect()
+}

@@ -1,0 +1,202 @@
+//! Who holds next. Events and the time go in, one action at a time comes out. There is no I/O here, and no clock.
+//!
+//! A grant is: take the key in the store, mint a token, write the holder into the ledger by compare-and-swap, then
+//! tell the claim. The swap is the only commit point, so any number of arbiters may run on stale views of one lock,
+//! and a new one needs no memory. What an arbiter remembers only saves time.
+
+mod answers;
+mod custody;
+mod holders;
+mod protocol;
+mod queue;
+mod report;
+mod roster;
+mod round;
+#[cfg(test)]
+mod simulation;
+mod timer;
+mod trouble;
+mod turn;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::{answers::explain, protocol::*};
+use self::{custody::Custody, holders::Vigil, roster::Roster, timer::Timer, trouble::Trouble};
+use crate::api::{Holder, timing::Lease};
+
+const API_RETRY: Duration = Duration::from_millis(150);
+/// What a call to the store gets even when holders are all but out of time.
+const LAST_CHANCE: Duration = Duration::from_millis(250);
+
+/// Decides for one lock name, through any deletions and re-creations of the lock.
+pub struct Arbiter {
+    lock: Option<Arc<Lock>>,
+    /// A read has found no lock since the last news of any claim.
+    is_surely_absent: bool,
+    is_surveyed: bool,
+    roster: Roster,
+    vigil: Vigil,
+    custody: Custody,
+    api_trouble: Trouble,
+    tenure_ids: TenureIds,
+}
+
+struct TenureIds(u128);
+
+impl Arbiter {
+    /// `seed` must be random: tenure ids count up from it.
+    pub fn new(seed: u128, now: Now) -> Self {
+        Self {
+            lock: None,
+            is_surely_absent: false,
+            is_surveyed: false,
+            roster: Roster::default(),
+            vigil: Vigil::new(now.instant),
+            custody: Custody::default(),
+            api_trouble: Trouble::default(),
+            tenure_ids: TenureIds(seed),
+        }
+    }
+
+    pub fn observe(&mut self, event: Event, now: Now) {
+        match event {
+            Event::Lock(lock, source) => {
+                if source == Source::Read || self.lock().is_none_or(|known| known.version < lock.version) {
+                    self.replace_lock(Some(*lock), now);
+                }
+            }
+            Event::LockGone { version } => {
+                if self.lock().is_some_and(|known| known.version <= version) {
+                    self.replace_lock(None, now);
+                }
+            }
+            Event::NoLock => {
+                self.replace_lock(None, now);
+                self.is_surely_absent = true;
+            }
+            Event::Claim(claim, source) => {
+                self.roster.observe(*claim, source, now);
+                self.is_surely_absent = false;
+            }
+            Event::ClaimGone { uid } => self.roster.depart(uid, now),
+            Event::ClaimsListed { uids, is_survey } => {
+                self.roster.listed(&uids, is_survey);
+                self.is_surveyed |= is_survey;
+            }
+            Event::Settings(fault) => self.custody.observe_settings(fault),
+            Event::Store { call, began, reply } => {
+                if self.custody.observe_reply(&call, began.instant, reply, now) {
+                    self.roster.cover_heartbeats();
+                }
+            }
+            Event::StoreChanged => self.custody.observe_change(),
+            Event::SwapRefused => self.custody.observe_refused_swap(),
+            Event::ApiAnswered => self.api_trouble = Trouble::default(),
+            Event::ApiFailed { began, claims } => {
+                self.api_trouble.fail(began, now.instant);
+                for uid in claims {
+                    self.roster.get_mut(&uid).into_iter().for_each(|entry| entry.write_failed = Some(now.instant));
+                }
+            }
+        }
+    }
+
+    /// The next thing to do. Its outcome must be observed before asking again.
+    pub fn next(&mut self, now: Now) -> Action {
+        let timer = Timer::new(now);
+        self.roster.prune(self.lock.as_ref().map(|lock| &lock.ledger), now);
+        let action = match self.lock.clone() {
+            Some(lock) => self.decide(&lock, &timer),
+            None => self.decide_without_lock(&timer).filter(|action| self.allows(action, &timer)),
+        };
+        action.unwrap_or(Action::Wait(timer.wake()))
+    }
+
+    /// How long `action` may take before it counts as failed.
+    pub fn patience(&self, action: &Action, now: Now) -> Duration {
+        let ledger = self.lock().map(|lock| &lock.ledger);
+        let lease = ledger.and_then(|it| it.holders.iter().filter(|it| it.stopping.is_none()).map(Holder::lease).min());
+        if !matches!(action, Action::Store(_)) {
+            return self.api_trouble.patience(lease, now.instant);
+        }
+        let patience = self.custody.trouble.patience(lease, now.instant);
+        let doubt = ledger.filter(|_| lease.is_some()).and_then(|ledger| self.doubt(ledger, &Timer::new(now)));
+        match doubt.filter(|_| self.custody.trouble.failures > 0) {
+            Some(doubt) => patience.min(doubt.saturating_duration_since(now.instant).max(LAST_CHANCE)),
+            None => patience,
+        }
+    }
+
+    /// Gives up any key or place in the store's queue that no ledger names. For an operator that stands down.
+    pub fn stand_down(&mut self, now: Now) -> Option<Call> {
+        self.custody.withdraw(now);
+        self.custody.release()
+    }
+
+    pub fn lock(&self) -> Option<&Lock> {
+        self.lock.as_deref()
+    }
+
+    /// Whether there is neither a lock nor a claim to decide about.
+    pub fn is_empty(&self) -> bool {
+        self.lock.is_none() && self.roster.iter().next().is_none()
+    }
+
+    fn replace_lock(&mut self, lock: Option<Lock>, now: Now) {
+        let (earlier, later) = (self.lock(), lock.as_ref());
+        let is_same_tenure = earlier.map(|it| &it.ledger.tenure) == later.map(|it| &it.ledger.tenure);
+        let tenure = later.and_then(|lock| lock.ledger.tenure.as_ref());
+        let is_promised = tenure.is_some_and(|tenure| self.custody.promise_for(tenure).is_some());
+        if earlier.map(|it| &it.uid) != later.map(|it| &it.uid) {
+            // Nothing is released: the earlier lock's holders may be at work, and its key still guards them.
+            (self.custody, self.vigil, self.is_surveyed) = (Custody::default(), Vigil::new(now.instant), false);
+            self.roster.uncover_heartbeats();
+        } else if !is_same_tenure && !is_promised {
+            self.roster.uncover_heartbeats();
+        }
+        self.is_surely_absent = false;
+        self.lock = lock.map(Arc::new);
+    }
+
+    fn decide_without_lock(&self, timer: &Timer) -> Option<Action> {
+        if let Some(entry) = self.roster.iter().find(|entry| entry.may_be_gone) {
+            return Some(Action::ReadClaim(entry.reference()));
+        }
+        let writes = answers::without_lock(&self.roster, timer);
+        // Locks and claims come on separate watches, so a claim may arrive ahead of its lock.
+        (!writes.is_empty()).then_some(if self.is_surely_absent {
+            Action::WriteClaims(writes)
+        } else {
+            Action::ReadLock
+        })
+    }
+
+    fn allows(&self, action: &Action, timer: &Timer) -> bool {
+        match action {
+            Action::Store(call) => self.custody.allows(call, timer),
+            _ => timer.elapsed(self.api_trouble.last, API_RETRY),
+        }
+    }
+}
+
+impl Lock {
+    fn lease(&self) -> Lease {
+        Lease::from_seconds(self.spec.as_ref().map_or(Lease::DEFAULT_SECONDS, |spec| spec.lease_duration_seconds))
+    }
+
+    /// A spec that cannot be read is no statement that the holder has stopped.
+    fn standing_holder(&self) -> Option<&String> {
+        match &self.spec {
+            _ if self.is_deleting => None,
+            Some(spec) => spec.holder_policy.holder.as_ref(),
+            None => self.ledger.standing.as_ref().map(|place| &place.holder),
+        }
+    }
+}
+
+impl TenureIds {
+    fn next(&mut self) -> String {
+        self.0 = self.0.wrapping_add(1);
+        uuid::Builder::from_random_bytes(self.0.to_be_bytes()).into_uuid().to_string()
+    }
+}

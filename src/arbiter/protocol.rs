@@ -1,0 +1,167 @@
+//! What goes into the arbiter and what comes out.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::{
+    ClaimStatus, DistributedLockSpec, FencingToken, Guarantee, Ledger, LockClaimSpec, Tenure, condition::Fault,
+};
+
+/// Safety rests on `instant` alone. `wall` is for display, for the floor of tokens, and for hints.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lock {
+    pub uid: String,
+    pub version: i64,
+    pub generation: i64,
+    pub is_deleting: bool,
+    pub has_finalizer: bool,
+    pub other_finalizers: Vec<String>,
+    /// `None` if it cannot be read.
+    pub spec: Option<DistributedLockSpec>,
+    pub key: Option<String>,
+    pub ledger: Ledger,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    pub name: String,
+    pub uid: String,
+    pub version: i64,
+    pub generation: i64,
+    pub is_deleting: bool,
+    pub spec: LockClaimSpec,
+    /// Why it cannot be granted as written.
+    pub fault: Option<Fault>,
+    pub heartbeat: Option<String>,
+    pub created_version: Option<i64>,
+    /// The UID of the claim whose work is stated to have stopped.
+    pub released: Option<String>,
+    /// When its client last wrote it. Given only for claims that were there before this operator.
+    pub last_written: Option<Timestamp>,
+    pub status: ClaimStatus,
+}
+
+/// A watch may lag behind what is known already. A read is believed even if versions went back, as in a restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Watch,
+    Read,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Lock(Box<Lock>, Source),
+    /// A watch says that the lock was deleted at this version. Another of its name may exist by now.
+    LockGone {
+        version: i64,
+    },
+    /// A read found no lock of this name.
+    NoLock,
+    Claim(Box<Claim>, Source),
+    ClaimGone {
+        uid: String,
+    },
+    /// A list showed just these claims. `is_survey` if it answers [`Action::Survey`].
+    ClaimsListed {
+        uids: Vec<String>,
+        is_survey: bool,
+    },
+    /// The store's settings have changed, or cannot be used.
+    Settings(Option<Fault>),
+    /// Must follow its [`Action::Store`] with no event between: a renewal covers the heartbeats seen before it began.
+    Store {
+        call: Call,
+        began: Now,
+        reply: Reply,
+    },
+    /// The key may have changed hands.
+    StoreChanged,
+    /// The last swap surely had no effect.
+    SwapRefused,
+    ApiAnswered,
+    /// The last API action failed, for these claims if it named any. It may have taken effect.
+    ApiFailed {
+        began: Instant,
+        claims: Vec<String>,
+    },
+}
+
+#[derive(Debug)]
+pub enum Action {
+    ReadLock,
+    ReadClaim(ClaimRef),
+    /// List the lock's claims from the server, not from a cache.
+    Survey,
+    /// Like `Swap`, on condition that the lock is still at the version last observed.
+    SetFinalizer(bool),
+    /// Write the ledger, on condition that the lock is still at the version last observed.
+    Swap(Box<Ledger>),
+    /// In any order.
+    WriteClaims(Vec<ClaimWrite>),
+    Store(Call),
+    /// Nothing to do until then, or until the next event.
+    Wait(Option<Instant>),
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimRef {
+    pub name: String,
+    pub uid: String,
+}
+
+/// Always on condition that the UID matches, since names are used again.
+#[derive(Debug)]
+pub struct ClaimWrite {
+    pub claim: ClaimRef,
+    /// The version that it was decided on.
+    pub seen_version: i64,
+    pub change: ClaimChange,
+}
+
+#[derive(Debug)]
+pub enum ClaimChange {
+    /// On condition that the stored revision is the one before, and if `is_pinned`, that nothing else has changed.
+    Answer {
+        status: ClaimStatus,
+        is_pinned: bool,
+    },
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Inspect(Option<Tenure>),
+    Acquire(Tenure),
+    Renew(Tenure),
+    Mint(Tenure, FencingToken),
+    Release(Tenure),
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Inspected {
+        is_ours: bool,
+        is_elsewhere: bool,
+        guarantee: Guarantee,
+        warning: Option<String>,
+    },
+    /// `token` answers a mint.
+    Held {
+        valid_for: Duration,
+        token: Option<FencingToken>,
+    },
+    Busy {
+        retry_in: Duration,
+    },
+    Lost,
+    Released,
+    /// The call may have taken effect.
+    Failed(Fault),
+}

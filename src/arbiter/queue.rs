@@ -1,0 +1,125 @@
+//! Who waits, in what order, and whether the first may join the present holders.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use super::{
+    Lock,
+    roster::{Entry, Roster},
+    timer::Timer,
+};
+use crate::api::{FencingToken, Holder, KeepAlive, Ledger, MAX_HOLDERS, Mode, StandingPlace, timing::Lease};
+
+#[derive(Clone, Copy)]
+pub enum Contender<'a> {
+    Standing(&'a str),
+    Claim(&'a Entry),
+}
+
+pub struct Queue<'a> {
+    /// The first in line, if it can be granted now. Nobody overtakes it.
+    pub next: Option<Contender<'a>>,
+    /// How many are alive and hold nothing.
+    pub length: usize,
+}
+
+impl<'a> Queue<'a> {
+    pub fn of(draft: &mut Ledger, lock: &'a Lock, roster: &'a Roster, timer: &Timer) -> Self {
+        let place = draft.standing.take();
+        draft.standing = lock.standing_holder().map(|holder| {
+            place.filter(|place| &place.holder == holder).unwrap_or_else(|| StandingPlace {
+                holder: holder.clone(),
+                ticket: roster.iter().map(Entry::ticket).max().unwrap_or(0),
+            })
+        });
+
+        let in_ledger: HashMap<_, _> = draft.holders.iter().map(|it| (it.claim_uid.as_deref(), it)).collect();
+        let standing = lock.standing_holder().zip(draft.standing.as_ref());
+        let standing = standing.map(|(name, place)| (Contender::Standing(name), 0, place.ticket));
+        let claims = roster.iter().filter(|entry| is_waiting(entry, lock, timer));
+        let claims = claims.map(|entry| (Contender::Claim(entry), entry.claim.spec.priority, entry.ticket()));
+        let line: Vec<_> = claims
+            .chain(standing)
+            .filter_map(|(contender, priority, ticket)| {
+                // One that sends no heartbeats and has lost its hold goes first: nobody else could start yet.
+                let is_new = match in_ledger.get(&contender.uid()) {
+                    None => true,
+                    Some(it) if it.stopping.is_some() && it.keep_alive == KeepAlive::Manual => false,
+                    Some(_) => return None,
+                };
+                Some(((is_new, Reverse(priority), ticket, contender.uid().is_none()), contender))
+            })
+            .collect();
+
+        let first = line.iter().min_by_key(|(rank, _)| rank).map(|(_, contender)| *contender);
+        let next = first.filter(|first| !lock.is_deleting && first.is_present(lock, timer) && first.fits(draft, lock));
+        Self { next, length: line.len() }
+    }
+}
+
+impl<'a> Contender<'a> {
+    pub fn uid(self) -> Option<&'a str> {
+        match self {
+            Self::Standing(_) => None,
+            Self::Claim(entry) => Some(&entry.claim.uid),
+        }
+    }
+
+    pub fn holder(self, fencing_token: FencingToken, lease: Lease, timer: &Timer) -> Holder {
+        let (name, claim) = match self {
+            Self::Standing(name) => (name, None),
+            Self::Claim(entry) => (entry.name(), Some(&entry.claim)),
+        };
+        Holder {
+            name: name.into(),
+            claim: claim.map(|claim| claim.name.clone()),
+            claim_uid: claim.map(|claim| claim.uid.clone()),
+            mode: self.mode(),
+            keep_alive: claim.map_or(KeepAlive::Manual, |claim| claim.spec.keep_alive),
+            fencing_token,
+            acquired_at: timer.wall_time(timer.now.instant),
+            expires_at: timer.wall_time(timer.now.instant + lease.duration()),
+            lease_milliseconds: lease.millis(),
+            stopping: None,
+            silence: None,
+        }
+    }
+
+    fn mode(self) -> Mode {
+        match self {
+            Self::Standing(_) => Mode::Exclusive,
+            Self::Claim(entry) => entry.claim.spec.mode,
+        }
+    }
+
+    /// A waiter that has missed a heartbeat is neither granted nor skipped, until it proves alive or dead.
+    fn is_present(self, lock: &Lock, timer: &Timer) -> bool {
+        match self {
+            Self::Claim(entry) if entry.beats() => !timer.passed(entry.heard + lease_of(entry, lock).duration() / 2),
+            _ => true,
+        }
+    }
+
+    /// Holders that were asked to stop still count. Those of a lost tenure admit nobody new beside them.
+    fn fits(self, draft: &Ledger, lock: &Lock) -> bool {
+        let others: Vec<_> = draft.holders.iter().filter(|it| it.claim_uid.as_deref() != self.uid()).collect();
+        let room = match self.mode() {
+            Mode::Shared => MAX_HOLDERS,
+            Mode::Exclusive => lock.spec.as_ref().map_or(1, |spec| spec.holder_policy.max_holders.max(1) as usize),
+        };
+        others.len() < room.min(MAX_HOLDERS)
+            && others.iter().all(|other| other.mode == self.mode())
+            && (draft.tenure.is_some() || others.iter().all(|other| other.keep_alive == KeepAlive::Manual))
+    }
+}
+
+/// A silent waiter is skipped but keeps its ticket. All are timed at once, so dead ones are passed together.
+fn is_waiting(entry: &Entry, lock: &Lock, timer: &Timer) -> bool {
+    let claim = &entry.claim;
+    let is_silent = || entry.looks_dead || timer.passed(entry.heard + lease_of(entry, lock).duration());
+    let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
+    !(is_out || entry.beats() && is_silent())
+}
+
+fn lease_of(entry: &Entry, lock: &Lock) -> Lease {
+    entry.told_lease().unwrap_or(lock.lease())
+}

@@ -1,0 +1,68 @@
+//! The parts of the ledger that only report: conditions, expiry times and the summary fields.
+
+use super::{Lock, answers::explain, custody::Custody, holders::Vigil, roster::Roster, timer::Timer};
+use crate::api::{
+    Holder, KeepAlive, Ledger, StoreStatus,
+    condition::{ACQUIRED, READY, Verdict, reason},
+};
+
+pub fn advance_expiry(draft: &mut Ledger, roster: &Roster, vigil: &Vigil, custody: &Custody, timer: &Timer) {
+    let Some(promise) = draft.tenure.as_ref().and_then(|tenure| custody.promise_for(tenure)) else { return };
+    for holder in draft.holders.iter_mut().filter(|holder| holder.stopping.is_none()) {
+        let entry = holder.claim_uid.as_ref().and_then(|uid| roster.get(uid));
+        let expiry = match holder.keep_alive {
+            KeepAlive::Manual => Some(promise.began + holder.lease().duration()),
+            KeepAlive::Heartbeat => vigil.deadline(holder).filter(|_| entry.is_some_and(|entry| entry.is_covered())),
+        };
+        let Some(expiry) = expiry.map(|expiry| timer.wall_time(expiry)) else { continue };
+        // Small steps are not worth a write that reaches every watcher.
+        if (expiry.0.as_second() - holder.expires_at.0.as_second()) * 1000 >= holder.lease().millis() / 8 {
+            holder.expires_at = expiry;
+        }
+    }
+}
+
+pub fn summarize(draft: &mut Ledger, lock: &Lock, custody: &Custody, waiting: usize, timer: &Timer) {
+    let first = draft.holders.first();
+    draft.holder = first.map(|holder| holder.name.clone());
+    draft.expires_at = first.map(|holder| holder.expires_at.clone());
+    draft.fencing_token = first.map(|holder| holder.fencing_token);
+    draft.waiting = Some(waiting.try_into().unwrap_or(i32::MAX));
+    draft.observed_generation = lock.generation;
+    if let Some((kind, _)) = lock.spec.as_ref().and_then(|spec| spec.backend.describe()) {
+        (draft.backend, draft.key) = (Some(kind.into()), lock.key.clone());
+    }
+
+    if let Some((guarantee, warning)) = custody.traits.clone() {
+        let promise = draft.tenure.as_ref().and_then(|tenure| Some((tenure, custody.promise_for(tenure)?)));
+        let effective_lease_milliseconds = match promise {
+            Some((tenure, promise)) => (promise.lease < tenure.lease()).then(|| promise.lease.millis()),
+            None if lock.ledger.observed_generation != lock.generation => None,
+            None => draft.store.as_ref().and_then(|store| store.effective_lease_milliseconds),
+        };
+        draft.store = Some(StoreStatus { guarantee, effective_lease_milliseconds, warning });
+    }
+
+    let ready = custody.fault().map_or_else(|| Verdict::yes(reason::STORE_ANSWERS, "the store answers"), Verdict::from);
+    draft.conditions = [(READY, ready), (ACQUIRED, acquired(draft, custody))]
+        .map(|(kind, verdict)| verdict.into_condition(kind, &lock.ledger.conditions, lock.generation, timer.now.wall))
+        .into();
+}
+
+fn acquired(draft: &Ledger, custody: &Custody) -> Verdict {
+    let mut active = draft.holders.iter().filter(|holder| holder.stopping.is_none());
+    let wanted = active.clone().find(|holder| draft.standing.is_none() || holder.claim_uid.is_none());
+    if let Some(holder) = wanted {
+        Verdict::yes(reason::HELD, holder.describe())
+    } else if let Some(other) = active.next() {
+        Verdict::no(reason::WAITING, format!("the standing holder waits; {}", other.describe()))
+    } else if let Some(Holder { name, stopping: Some(why), .. }) = draft.holders.first() {
+        Verdict::no(reason::STOPPING, format!("{name:?} was asked to stop: {}", explain(why)))
+    } else if let Some(fault) = custody.fault() {
+        fault.into()
+    } else if custody.is_elsewhere {
+        Verdict::no(reason::HELD_ELSEWHERE, "another cluster or application holds the key")
+    } else {
+        Verdict::no(reason::FREE, "nobody holds the lock")
+    }
+}

@@ -1,0 +1,172 @@
+//! The claims on one lock, and when each was last heard from.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use super::{Claim, ClaimRef, Now, Source};
+use crate::api::{KeepAlive, Ledger, timing::Lease};
+
+/// Long enough for a lagging watch to have delivered all that it had about a claim.
+const REMEMBER_DEPARTED: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Roster {
+    entries: BTreeMap<String, Entry>,
+    departed: HashMap<String, Instant>,
+    /// Kept apart from the claims, as the statement outlives the claim that carried it.
+    released: HashMap<String, Instant>,
+}
+
+pub struct Entry {
+    pub claim: Claim,
+    /// When its present pulse was first seen, which is no earlier than it was sent.
+    pub heard: Instant,
+    /// It was long silent before this operator started. A hint from wall clocks, so it only ever skips a waiter.
+    pub looks_dead: bool,
+    /// The heartbeat that had been seen when the last renewal began. No other may be echoed.
+    pub covered: Option<String>,
+    pub last_read: Option<Instant>,
+    /// A list lacked it.
+    pub may_be_gone: bool,
+    /// It was there before the lock's first grant, so an earlier lock's ledger may name it.
+    pub predates_ledger: bool,
+    pub write_failed: Option<Instant>,
+}
+
+impl Roster {
+    pub fn observe(&mut self, claim: Claim, source: Source, now: Now) {
+        if let Some(uid) = &claim.released {
+            self.released.extend([uid, &claim.uid].map(|uid| (uid.clone(), now.instant)));
+        }
+        if self.departed.contains_key(&claim.uid) {
+            return;
+        }
+        let Some(entry) = self.entries.get_mut(&claim.uid) else {
+            self.entries.insert(claim.uid.clone(), Entry::new(claim, now));
+            return;
+        };
+        if source == Source::Watch && claim.version <= entry.claim.version {
+            return;
+        }
+        let earlier = std::mem::replace(&mut entry.claim, claim);
+        if pulse(&earlier) != entry.pulse() {
+            (entry.heard, entry.looks_dead) = (now.instant, false);
+        }
+        if source == Source::Read {
+            (entry.last_read, entry.may_be_gone) = (Some(now.instant), false);
+        }
+    }
+
+    pub fn depart(&mut self, uid: String, now: Now) {
+        self.entries.remove(&uid);
+        self.departed.insert(uid, now.instant);
+    }
+
+    pub fn listed(&mut self, uids: &[String], is_survey: bool) {
+        let listed: HashSet<_> = uids.iter().collect();
+        for (uid, entry) in &mut self.entries {
+            entry.may_be_gone = !listed.contains(uid);
+            entry.predates_ledger |= is_survey;
+        }
+    }
+
+    pub fn cover_heartbeats(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.covered.clone_from(&entry.claim.heartbeat));
+    }
+
+    pub fn uncover_heartbeats(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.covered = None);
+    }
+
+    pub fn prune(&mut self, ledger: Option<&Ledger>, now: Now) {
+        let holders = ledger.map_or(&[][..], |ledger| &ledger.holders);
+        for known in [&mut self.departed, &mut self.released] {
+            known.retain(|uid, at| {
+                now.instant < *at + REMEMBER_DEPARTED || holders.iter().any(|it| it.claim_uid.as_ref() == Some(uid))
+            });
+        }
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Entry> {
+        self.entries.get(uid)
+    }
+
+    pub fn get_mut(&mut self, uid: &str) -> Option<&mut Entry> {
+        self.entries.get_mut(uid)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    /// Known to be deleted. A claim that is merely missing here may be newer than our view.
+    pub fn is_gone(&self, uid: &str) -> bool {
+        self.departed.contains_key(uid)
+    }
+
+    pub fn is_released(&self, uid: &str) -> bool {
+        self.released.contains_key(uid) || self.get(uid).is_some_and(|entry| entry.claim.released.is_some())
+    }
+}
+
+impl Entry {
+    pub fn reference(&self) -> ClaimRef {
+        ClaimRef { name: self.claim.name.clone(), uid: self.claim.uid.clone() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.claim.spec.holder.as_ref().unwrap_or(&self.claim.name)
+    }
+
+    pub fn beats(&self) -> bool {
+        self.claim.spec.keep_alive == KeepAlive::Heartbeat
+    }
+
+    pub fn pulse(&self) -> Option<&String> {
+        pulse(&self.claim)
+    }
+
+    pub fn is_covered(&self) -> bool {
+        self.covered == self.claim.heartbeat
+    }
+
+    /// The lease that its client times heartbeats by, if it has been told one.
+    pub fn told_lease(&self) -> Option<Lease> {
+        self.claim.status.lease_milliseconds.map(Lease::from_millis)
+    }
+
+    /// The version at which it was created, as nearly as is known. `creationTimestamp` has whole seconds only.
+    pub fn ticket(&self) -> i64 {
+        let claim = &self.claim;
+        claim.status.ticket.or(claim.created_version).map_or(claim.version, |ticket| ticket.min(claim.version))
+    }
+
+    /// Whether a lock other than this one, of the same name, answered it last.
+    pub fn is_foreign_to(&self, lock_uid: &str) -> bool {
+        self.claim.status.lock_uid.as_ref().is_some_and(|uid| uid != lock_uid)
+    }
+
+    fn new(claim: Claim, now: Now) -> Self {
+        let lease = claim.status.lease_milliseconds.map(Lease::from_millis);
+        let lease = lease.unwrap_or(Lease::from_seconds(Lease::DEFAULT_SECONDS));
+        let silence = claim.last_written.map_or(0, |at| now.wall.as_millisecond() - at.as_millisecond());
+        Self {
+            claim,
+            heard: now.instant,
+            // The extra second is for the rounding of that time.
+            looks_dead: silence > lease.millis() + 1000,
+            covered: None,
+            last_read: None,
+            may_be_gone: false,
+            predates_ledger: false,
+            write_failed: None,
+        }
+    }
+}
+
+/// The last heartbeat that can extend a hold. An ended claim is never echoed, so its later ones mean nothing.
+fn pulse(claim: &Claim) -> Option<&String> {
+    if claim.status.is_ended() { claim.status.heartbeat.as_ref() } else { claim.heartbeat.as_ref() }
+}

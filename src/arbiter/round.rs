@@ -1,0 +1,197 @@
+//! One decision about a lock that exists: draft the ledger as it should be, then pick the most urgent step towards it.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Action, Arbiter, Call, Lock, answers,
+    custody::Custody,
+    holders,
+    queue::{Contender, Queue},
+    report,
+    timer::Timer,
+};
+use crate::api::{FencingToken, KeepAlive, Ledger, Tenure, condition::reason};
+
+/// How far the first waiter has come.
+enum Admission {
+    /// Nobody can be granted now, and waiters may be told so. The step, if any, tries a failing store again.
+    Blocked(Option<Action>),
+    /// A grant is coming, after this step or a short wait.
+    Underway(Option<Action>),
+    /// The draft has a new holder.
+    Drafted,
+}
+
+impl Arbiter {
+    pub(super) fn decide(&mut self, lock: &Lock, timer: &Timer) -> Option<Action> {
+        self.custody.settle(lock, timer.now);
+        let mut draft = lock.ledger.clone();
+        holders::adopt_strays(&mut draft, lock, &self.roster, timer);
+        self.review_tenure(&mut draft, timer);
+        self.vigil.review(&mut draft, lock, &self.roster, timer);
+        let (admission, waiting) = self.admit(&mut draft, lock, timer);
+        draft.last_fencing_token = draft.last_fencing_token.max(self.custody.highest_token);
+        report::advance_expiry(&mut draft, &self.roster, &self.vigil, &self.custody, timer);
+        report::summarize(&mut draft, lock, &self.custody, waiting, timer);
+
+        let is_drafted = matches!(admission, Admission::Drafted);
+        let action = self.most_urgent(draft, lock, admission, timer)?;
+        if is_drafted && matches!(action, Action::Swap(_)) {
+            self.custody.offer(lock.version, timer.now);
+        }
+        Some(action)
+    }
+
+    fn most_urgent(&self, draft: Ledger, lock: &Lock, admission: Admission, timer: &Timer) -> Option<Action> {
+        let (roster, custody) = (&self.roster, &self.custody);
+        let is_blocked = matches!(admission, Admission::Blocked(_));
+        let is_in_use = !(is_blocked && lock.ledger.holders.is_empty() && lock.ledger.tenure.is_none())
+            || custody.holds_candidate()
+            || custody.owes_release();
+        let wants_finalizer = !lock.ledger.holders.is_empty() && !lock.is_deleting;
+        let promise = lock.ledger.tenure.as_ref().and_then(|tenure| custody.promise_for(tenure));
+        let writes = |writes: Vec<_>| (!writes.is_empty()).then_some(Action::WriteClaims(writes));
+        let inspection = custody.inspection(draft.tenure.as_ref(), timer).map(Action::Store);
+        let (first_contact, inspection) = if custody.is_tried { (None, inspection) } else { (inspection, None) };
+        let renewal = self.renewal(&draft, timer).map(Action::Store);
+        let is_stored = draft == lock.ledger;
+
+        let steps = [
+            writes(answers::for_holders(lock, roster, &self.vigil, promise, timer)),
+            renewal,
+            holders::claim_to_read(&draft, roster, timer).map(Action::ReadClaim),
+            custody.release().map(Action::Store),
+            if let Admission::Underway(step) | Admission::Blocked(step) = admission { step } else { None },
+            first_contact,
+            (!is_stored).then(|| Action::Swap(Box::new(draft))),
+            (is_stored && !lock.has_finalizer && wants_finalizer).then_some(Action::SetFinalizer(true)),
+            is_stored.then(|| answers::for_others(lock, roster, is_blocked, timer)).and_then(writes),
+            (is_stored && lock.has_finalizer && !is_in_use).then_some(Action::SetFinalizer(false)),
+            inspection,
+        ];
+        // Calls to a store that is known to fail go last, or their time-outs would hold up everything else.
+        let is_failing = custody.fault().is_some() && custody.trouble.failures > 0;
+        steps
+            .into_iter()
+            .flatten()
+            .filter(|step| self.allows(step, timer))
+            .min_by_key(|step| is_failing && matches!(step, Action::Store(_)))
+    }
+
+    /// Ends a tenure that the store has lost, or that will lapse because renewals fail.
+    fn review_tenure(&self, draft: &mut Ledger, timer: &Timer) {
+        let Some(tenure) = &draft.tenure else { return };
+        // A single failure may be no more than our own pause, so the store is asked again before anyone is stopped.
+        let is_failing = self.custody.trouble.failures > 1;
+        let why = if self.custody.lost.as_ref() == Some(&tenure.id) {
+            reason::KEY_LOST
+        } else if is_failing && self.doubt(draft, timer).is_some_and(|doubt| timer.passed(doubt)) {
+            reason::RENEWAL_FAILED
+        } else {
+            return;
+        };
+        draft.holders.iter_mut().for_each(|holder| holders::ask_to_stop(holder, why));
+        draft.closed_tenure = draft.tenure.take();
+    }
+
+    /// When the key is about to lapse. An operator that has never reached the store has only the ledger's word.
+    pub(super) fn doubt(&self, ledger: &Ledger, timer: &Timer) -> Option<Instant> {
+        if let Some(promise) = self.custody.promise_for(ledger.tenure.as_ref()?) {
+            return Some(promise.doubt());
+        }
+        let holder = ledger.holders.iter().max_by_key(|holder| &holder.expires_at)?;
+        let left = holder.expires_at.0.as_millisecond() - timer.now.wall.as_millisecond();
+        let left = Duration::from_millis(left.clamp(0, holder.lease().millis()).unsigned_abs());
+        Some(timer.now.instant + left.saturating_sub(holder.lease().grace()))
+    }
+
+    /// The key is renewed for each new heartbeat, so never for a dead client, and on a timer for holders without any.
+    fn renewal(&self, draft: &Ledger, timer: &Timer) -> Option<Call> {
+        let tenure = draft.tenure.as_ref()?;
+        let promise = self.custody.promise_for(tenure);
+        // The heartbeats of many holders share a renewal, or there would be no time for anything else.
+        if draft.holders.len() > 1 && promise.is_some_and(|it| !timer.passed(it.began + it.lease.duration() / 100)) {
+            return None;
+        }
+        let mut active = draft.holders.iter().filter(|it| it.stopping.is_none() && !self.vigil.is_overdue(it, timer));
+        let is_due = active.any(|holder| {
+            let entry = holder.claim_uid.as_ref().and_then(|uid| self.roster.get(uid));
+            self.custody.is_in_question()
+                || match holder.keep_alive {
+                    KeepAlive::Heartbeat => entry.is_some_and(|entry| !entry.is_covered()),
+                    KeepAlive::Manual => {
+                        promise.is_none_or(|it| timer.passed(it.began + it.lease.heartbeat_interval()))
+                    }
+                }
+        });
+        is_due.then(|| Call::Renew(tenure.clone()))
+    }
+
+    /// Returns also how many are left waiting.
+    fn admit(&mut self, draft: &mut Ledger, lock: &Lock, timer: &Timer) -> (Admission, usize) {
+        let Self { roster, custody, tenure_ids, .. } = self;
+        let queue = Queue::of(draft, lock, roster, timer);
+        let next = queue.next.filter(|_| custody.settings_fault.is_none());
+        let lease_seconds = (lock.lease().millis() / 1000) as i32;
+        let is_current = |tenure: &Tenure| tenure.lease_seconds == lease_seconds;
+
+        let is_spent = next.is_none() || custody.is_outdated || custody.turn.is_over(timer.now.instant);
+        if draft.holders.is_empty() && draft.tenure.as_ref().is_some_and(|tenure| is_spent || !is_current(tenure)) {
+            draft.closed_tenure = draft.tenure.take();
+        }
+        custody.withdraw_unless(|tenure| next.is_some() && is_current(tenure), timer.now);
+        let Some(next) = next else { return (Admission::Blocked(None), queue.length) };
+
+        let is_stuck = custody.fault().is_some() || custody.is_elsewhere;
+        let wait = |step: Option<Action>| match step {
+            None if is_stuck => (Admission::Blocked(None), queue.length),
+            step => (Admission::Underway(step), queue.length),
+        };
+        let call = |call: Option<Call>, custody: &Custody| {
+            let step = call.filter(|call| custody.allows(call, timer)).map(Action::Store);
+            if custody.fault().is_some() { (Admission::Blocked(step), queue.length) } else { wait(step) }
+        };
+
+        if lock.ledger.last_fencing_token.is_none() && !self.is_surveyed {
+            return wait(Some(Action::Survey));
+        }
+        if let Some(fences) = answers::fences(lock, roster, timer) {
+            return wait((!fences.is_empty()).then_some(Action::WriteClaims(fences)));
+        }
+        let tenure = match &draft.tenure {
+            Some(tenure) => tenure.clone(),
+            // The swap that closes the last tenure comes first.
+            None if lock.ledger.tenure.is_some() => return wait(None),
+            None => match custody.obtain(|| Tenure { id: tenure_ids.next(), lease_seconds }, timer) {
+                Ok(tenure) => tenure,
+                Err(step) => return call(step, custody),
+            },
+        };
+        if !lock.has_finalizer {
+            return wait(Some(Action::SetFinalizer(true)));
+        }
+
+        let promise = custody.promise_for(&tenure).filter(|promise| !timer.passed(promise.doubt()));
+        let minted =
+            promise.and_then(|it| Some((it.token.filter(|it| Some(*it) > draft.last_fencing_token)?, it.lease)));
+        let Some((token, promised)) = minted else {
+            let after_last = draft.last_fencing_token.max(custody.highest_token).map_or(1, |it| it.0.saturating_add(1));
+            let floor = FencingToken(after_last.max(timer.now.wall.as_millisecond()));
+            return call(Some(Call::Mint(tenure, floor)), custody);
+        };
+
+        let lease = lock.lease().min(promised);
+        draft.holders.retain(|holder| holder.claim_uid.as_deref() != next.uid());
+        draft.holders.push(next.holder(token, lease, timer));
+        draft.tenure = Some(tenure);
+        let waiting = queue.length - 1;
+        // Its client has timed heartbeats by a longer lease, and needs time to learn of this one.
+        if let Contender::Claim(entry) = next
+            && lease < entry.told_lease().unwrap_or(lock.lease())
+            && let Some(entry) = roster.get_mut(&entry.claim.uid.clone())
+        {
+            entry.heard = timer.now.instant;
+        }
+        (Admission::Drafted, waiting)
+    }
+}

@@ -1,0 +1,40 @@
+//! A monotonic clock that counts through suspend, and reads the same in every process on the machine.
+
+use std::{ops::Add, time::Duration};
+
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Timers stand still during a suspend, so no sleep is longer than this without a look at the clock.
+pub const LONGEST_NAP: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment(Duration);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(clock_gettime(ClockId::CLOCK_BOOTTIME).expect("every Linux has this clock").into())
+    }
+
+    pub fn has_passed(self) -> bool {
+        Self::now() >= self
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
+
+    pub async fn wait(self) {
+        while !self.has_passed() {
+            tokio::time::sleep(self.remaining().min(LONGEST_NAP)).await;
+        }
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self(self.0.saturating_add(later))
+    }
+}

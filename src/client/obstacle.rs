@@ -1,0 +1,55 @@
+//! What a contender is waiting for, in words for a person.
+
+use std::fmt;
+
+use crate::api::{
+    Ledger,
+    condition::{ACQUIRED, Condition, READY, reason},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    /// Who holds the lock.
+    Busy(String),
+    /// Why the lock is not ready.
+    Store(String),
+    Operator,
+    /// How the last call failed.
+    ApiServer(String),
+}
+
+impl Obstacle {
+    /// What the ledger says keeps the claim named `own` waiting. `None` between two holders, and once it is granted.
+    pub(super) fn in_ledger(ledger: &Ledger, own: &str) -> Option<Self> {
+        if ledger.holders.iter().any(|holder| holder.claim.as_deref() == Some(own)) {
+            return None;
+        }
+        let acquired = Condition::find(&ledger.conditions, ACQUIRED)?;
+        let fault = Condition::find(&ledger.conditions, READY).filter(|ready| !ready.holds());
+        match (fault, ledger.holders.first()) {
+            (Some(fault), _) => Some(Self::Store(fault.message.clone())),
+            (None, Some(first)) if first.stopping.is_none() => Some(Self::Busy(match ledger.holders.len() {
+                1 => format!("{} (since {})", first.describe(), first.acquired_at.0),
+                count => format!("{}, among {count} holders", first.describe()),
+            })),
+            _ => (acquired.reason != reason::FREE).then(|| Self::Busy(acquired.message.clone())),
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Busy(holder) => f.write_str(holder),
+            Self::Store(cause) => write!(f, "the lock's store is not ready: {cause}"),
+            Self::Operator => {
+                f.write_str("the distlock operator is not answering; check that it runs and watches this namespace")
+            }
+            Self::ApiServer(cause) => write!(
+                f,
+                "the API server is not answering: {cause}; check the kubeconfig, or in a service mesh, that the proxy \
+                 starts first or lets the API server's port bypass it"
+            ),
+        }
+    }
+}

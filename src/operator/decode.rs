@@ -1,0 +1,69 @@
+//! Reads each object by itself, so that one that cannot be read stops no watch and can still be deleted.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde::Deserialize;
+
+use crate::{
+    api::{ClaimStatus, DistributedLockSpec, FINALIZER, Ledger, LockClaimSpec, annotation, condition::Fault},
+    arbiter::{Claim, Lock},
+    transport,
+};
+
+/// Heartbeats are copied into the ledger, whose size must stay bounded.
+const MAX_HEARTBEAT_LENGTH: usize = 64;
+
+pub fn lock(object: &DynamicObject) -> Lock {
+    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+    let spec = DistributedLockSpec::deserialize(&object.data["spec"]).ok();
+    // Holders that a lost ledger named are found again by their claims, and waited out.
+    let ledger = Ledger::deserialize(&object.data["status"]).unwrap_or_else(|error| {
+        tracing::warn!(namespace, name, "starting a new ledger, as the status cannot be read: {error}");
+        Ledger::default()
+    });
+    Lock {
+        uid: object.uid().unwrap_or_default(),
+        version: transport::version(object),
+        generation: object.metadata.generation.unwrap_or_default(),
+        is_deleting: object.metadata.deletion_timestamp.is_some(),
+        has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
+        other_finalizers: object.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect(),
+        key: spec.as_ref().map(|spec| spec.key_for(&namespace, &name)),
+        spec,
+        ledger,
+    }
+}
+
+pub fn claim(object: &DynamicObject) -> Claim {
+    let annotation = |name| object.annotations().get(name);
+    let spec = LockClaimSpec::deserialize(&object.data["spec"]);
+    let heartbeat = annotation(annotation::HEARTBEAT);
+    let is_too_long = heartbeat.is_some_and(|heartbeat| heartbeat.len() > MAX_HEARTBEAT_LENGTH);
+    let fault = match &spec {
+        Err(error) => Some(format!("this operator cannot read the spec: {error}")),
+        Ok(_) => is_too_long.then(|| format!("{} has more than {MAX_HEARTBEAT_LENGTH} bytes", annotation::HEARTBEAT)),
+    };
+    Claim {
+        name: object.name_any(),
+        uid: object.uid().unwrap_or_default(),
+        version: transport::version(object),
+        generation: object.metadata.generation.unwrap_or_default(),
+        is_deleting: object.metadata.deletion_timestamp.is_some(),
+        spec: spec.unwrap_or_else(|_| LockClaimSpec { lock: lock_name(object).into(), ..Default::default() }),
+        fault: fault.map(Fault::invalid),
+        heartbeat: heartbeat.filter(|_| !is_too_long).cloned(),
+        created_version: annotation(annotation::TICKET).and_then(|ticket| ticket.parse().ok()),
+        released: annotation(annotation::RELEASED).cloned(),
+        last_written: None,
+        status: ClaimStatus::deserialize(&object.data["status"]).unwrap_or_default(),
+    }
+}
+
+/// A claim that was there before this operator, with the API server's record of its client's last write.
+pub fn inherited_claim(object: &DynamicObject) -> Claim {
+    let writes = object.managed_fields().iter().filter(|write| write.subresource.is_none());
+    Claim { last_written: writes.filter_map(|write| Some(write.time.as_ref()?.0)).max(), ..claim(object) }
+}
+
+pub fn lock_name(claim: &DynamicObject) -> &str {
+    claim.data["spec"]["lock"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,90 @@
+//! Picks one operator to do the work. It only saves work: the ledger is safe with any number of them, so a leader that
+//! cannot reach the API server carries on until it sees a successor.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
+use tokio::{sync::watch, time::timeout};
+
+use super::Context;
+use crate::{
+    api::{
+        Tenure,
+        condition::{Fault, FaultKind},
+    },
+    backend::{Acquisition, Hold, Settings, Store},
+    transport,
+};
+
+const LEASE_SECONDS: i32 = 4;
+const RENEW_INTERVAL: Duration = Duration::from_secs(1);
+const CALL_DEADLINE: Duration = Duration::from_millis(1500);
+
+pub struct Election {
+    leases: Api<Lease>,
+    name: &'static str,
+    host: String,
+    store: Arc<dyn Store>,
+    hold: Box<dyn Hold>,
+}
+
+impl Election {
+    pub fn new(context: &Context, watched: Option<&str>) -> Result<Self, Fault> {
+        // Neither name can be a lock's default key.
+        let name = if watched.is_some() { "namespace.operator.distlock.dev" } else { "operator.distlock.dev" };
+        let namespace = watched.unwrap_or(context.client.default_namespace());
+        let settings =
+            Settings { namespace: namespace.into(), backend: Default::default(), secrets: Default::default() };
+        let store = context.stores.open(&settings)?;
+        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        let hold = store.hold(name, &identity(format!("{host}_{}", Pid::this())));
+        Ok(Self { leases: Api::namespaced(context.client.clone(), namespace), name, host, store, hold })
+    }
+
+    pub async fn campaign(&mut self, leadership: &watch::Sender<bool>) {
+        self.bury_predecessor().await;
+        let mut is_first = true;
+        loop {
+            let reply = timeout(CALL_DEADLINE, self.hold.acquire()).await;
+            let (leads, retry_in) = match reply {
+                Ok(Ok(Acquisition::Held { .. })) => (true, None),
+                Ok(Ok(Acquisition::Busy { retry_in })) => (false, Some(retry_in)),
+                Ok(Err(fault)) if fault.kind != FaultKind::StoreUnreachable => {
+                    if !*leadership.borrow() {
+                        tracing::warn!("working without leader election: {fault}");
+                    }
+                    (true, None)
+                }
+                // With no word of a rival yet, work: the watches then say what is wrong.
+                _ => (is_first || *leadership.borrow(), None),
+            };
+            if leadership.send_if_modified(|led| std::mem::replace(led, leads) != leads) || is_first {
+                tracing::info!("{}", if leads { "leading" } else { "standing by: another operator leads" });
+            }
+            is_first = false;
+            match retry_in {
+                Some(retry_in) => _ = timeout(retry_in, self.hold.changed()).await,
+                None => tokio::time::sleep(RENEW_INTERVAL).await,
+            }
+        }
+    }
+
+    pub async fn resign(&mut self) {
+        _ = timeout(CALL_DEADLINE, self.hold.release()).await;
+    }
+
+    /// A leader that ran on this host and has died need not be waited out, which short leases could not afford.
+    async fn bury_predecessor(&self) -> Option<()> {
+        let lease = transport::call_within(CALL_DEADLINE, self.leases.get(self.name)).await.ok()?;
+        let holder = lease.spec?.holder_identity?;
+        let pid = holder.strip_prefix(&self.host)?.strip_prefix('_')?.parse().ok()?;
+        (kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)).then_some(())?;
+        timeout(CALL_DEADLINE, self.store.hold(self.name, &identity(holder)).release()).await.ok()?.ok()
+    }
+}
+
+fn identity(id: String) -> Tenure {
+    Tenure { id, lease_seconds: LEASE_SECONDS }
+}

@@ -1,0 +1,218 @@
+//! The arbiter's reads and writes on the API server, each with its preconditions.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
+};
+use serde_json::{Value, json};
+
+use super::{decode, dispatch::LockName, dispatch::untyped};
+use crate::{
+    api::{DistributedLock, FINALIZER, Ledger, LockClaim},
+    arbiter::{Action, ClaimChange, ClaimRef, ClaimWrite, Event, Lock, Source},
+    transport::{self, ApiError, call_within},
+};
+
+pub struct Resources {
+    name: String,
+    locks: Api<DynamicObject>,
+    claims: Api<DynamicObject>,
+    last_error: Option<ApiError>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub events: Vec<Event>,
+    /// The ledger that a swap of ours has stored.
+    pub committed: Option<Ledger>,
+    failed_claims: Vec<String>,
+}
+
+impl Resources {
+    pub fn new(client: &Client, lock: &LockName) -> Self {
+        Self {
+            name: lock.name.clone(),
+            locks: untyped::<DistributedLock>(client, Some(&lock.namespace)),
+            claims: untyped::<LockClaim>(client, Some(&lock.namespace)),
+            last_error: None,
+        }
+    }
+
+    pub async fn perform(&mut self, action: &Action, lock: Option<&Lock>, patience: Duration) -> Outcome {
+        let (began, mut outcome) = (Instant::now(), Outcome::default());
+        let result = match (action, lock) {
+            (Action::ReadClaim(claim), _) => self.read_claim(claim, patience).await.map(|it| outcome.events.push(it)),
+            (Action::Survey, _) => self.survey(patience, &mut outcome).await,
+            (Action::WriteClaims(writes), _) => self.write_claims(writes, patience, &mut outcome).await,
+            (Action::Swap(ledger), Some(lock)) => self.swap(lock, ledger, patience, &mut outcome).await,
+            (Action::SetFinalizer(on), Some(lock)) => self.set_finalizer(lock, *on, patience, &mut outcome).await,
+            _ => self.read_lock(patience).await.map(|event| outcome.events.push(event)),
+        };
+        let error = result.err();
+        if let Some(error) = error.as_ref().filter(|_| error != self.last_error) {
+            tracing::warn!("{error}");
+        }
+        outcome.events.push(match error {
+            Some(_) => Event::ApiFailed { began, claims: std::mem::take(&mut outcome.failed_claims) },
+            None => Event::ApiAnswered,
+        });
+        self.last_error = error;
+        outcome
+    }
+
+    async fn swap(
+        &self,
+        lock: &Lock,
+        ledger: &Ledger,
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
+        let status = json!(ledger);
+        let patch = json_patch(json!([at_version(lock.version), {"op": "add", "path": "/status", "value": status}]))?;
+        match call_within(patience, self.locks.patch_status(&self.name, &params(), &patch)).await {
+            Ok(stored) => {
+                outcome.events.push(Event::Lock(decode::lock(&stored).into(), Source::Read));
+                outcome.committed = Some(ledger.clone());
+                Ok(())
+            }
+            Err(error @ ApiError::Unavailable(_)) => Err(error),
+            Err(error) => {
+                outcome.events.push(Event::SwapRefused);
+                self.catch_up(lock, error, patience, outcome).await
+            }
+        }
+    }
+
+    async fn set_finalizer(
+        &self,
+        lock: &Lock,
+        on: bool,
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
+        let finalizers: Vec<_> =
+            lock.other_finalizers.iter().map(String::as_str).chain(on.then_some(FINALIZER)).collect();
+        let patch = json!({"metadata": {"resourceVersion": lock.version.to_string(), "finalizers": finalizers}});
+        match call_within(patience, self.locks.patch(&self.name, &params(), &Patch::Merge(patch))).await {
+            // The reply to the write that completes a deletion shows the object as it was.
+            Ok(_) if lock.is_deleting && finalizers.is_empty() => {
+                outcome.events.push(Event::LockGone { version: i64::MAX })
+            }
+            Ok(stored) => outcome.events.push(Event::Lock(decode::lock(&stored).into(), Source::Read)),
+            Err(error @ ApiError::Unavailable(_)) => return Err(error),
+            Err(error) => return self.catch_up(lock, error, patience, outcome).await,
+        }
+        Ok(())
+    }
+
+    /// A write that was refused because the lock has moved on is no failure.
+    async fn catch_up(
+        &self,
+        lock: &Lock,
+        error: ApiError,
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
+        let event = self.read_lock(patience).await?;
+        let is_unchanged = matches!(&event, Event::Lock(read, _) if read.version == lock.version);
+        outcome.events.push(event);
+        if is_unchanged { Err(error) } else { Ok(()) }
+    }
+
+    async fn read_lock(&self, patience: Duration) -> Result<Event, ApiError> {
+        let lock = call_within(patience, self.locks.get_opt(&self.name)).await?;
+        Ok(lock.map_or(Event::NoLock, |lock| Event::Lock(decode::lock(&lock).into(), Source::Read)))
+    }
+
+    async fn survey(&self, patience: Duration, outcome: &mut Outcome) -> Result<(), ApiError> {
+        let params = ListParams::default().fields(&format!("spec.lock={}", self.name));
+        let claims = call_within(patience, self.claims.list(&params)).await?.items;
+        outcome.events.extend(claims.iter().map(seen));
+        let uids = claims.iter().filter_map(ResourceExt::uid).collect();
+        outcome.events.push(Event::ClaimsListed { uids, is_survey: true });
+        Ok(())
+    }
+
+    async fn read_claim(&self, claim: &ClaimRef, patience: Duration) -> Result<Event, ApiError> {
+        let found = call_within(patience, self.claims.get_opt(&claim.name)).await?;
+        let found = found.filter(|found| found.metadata.uid.as_ref() == Some(&claim.uid));
+        Ok(found.map_or_else(|| Event::ClaimGone { uid: claim.uid.clone() }, |found| seen(&found)))
+    }
+
+    async fn write_claims(
+        &self,
+        writes: &[ClaimWrite],
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
+        let mut result = Ok(());
+        for (write, written) in
+            writes.iter().zip(join_all(writes.iter().map(|it| self.write_claim(it, patience))).await)
+        {
+            match written {
+                Ok(event) => outcome.events.push(event),
+                Err(error) => {
+                    outcome.failed_claims.push(write.claim.uid.clone());
+                    result = Err(error);
+                }
+            }
+        }
+        result
+    }
+
+    async fn write_claim(&self, write: &ClaimWrite, patience: Duration) -> Result<Event, ApiError> {
+        let ClaimWrite { claim, seen_version, change } = write;
+        let written = match change {
+            ClaimChange::Answer { status, is_pinned } => {
+                let mut operations = vec![
+                    json!({"op": "test", "path": "/metadata/uid", "value": claim.uid}),
+                    json!({"op": "test", "path": "/status/revision", "value": status.revision.wrapping_sub(1)}),
+                    json!({"op": "add", "path": "/status", "value": status}),
+                ];
+                operations.extend(is_pinned.then(|| at_version(*seen_version)));
+                let patch = json_patch(operations.into())?;
+                call_within(patience, self.claims.patch_status(&claim.name, &params(), &patch))
+                    .await
+                    .map(|it| seen(&it))
+            }
+            ClaimChange::Delete => {
+                let preconditions = Some(Preconditions { uid: Some(claim.uid.clone()), resource_version: None });
+                let params = DeleteParams { preconditions, ..Default::default() };
+                let deleted = call_within(patience, self.claims.delete(&claim.name, &params)).await;
+                deleted.map(|_| Event::ClaimGone { uid: claim.uid.clone() })
+            }
+        };
+        match written {
+            Err(error @ (ApiError::Conflict(_) | ApiError::Invalid(_) | ApiError::NotFound(_))) => {
+                match self.read_claim(claim, patience).await? {
+                    Event::Claim(read, _) if read.version == *seen_version => Err(error),
+                    moved_on => Ok(moved_on),
+                }
+            }
+            written => written,
+        }
+    }
+}
+
+fn seen(claim: &DynamicObject) -> Event {
+    Event::Claim(decode::claim(claim).into(), Source::Read)
+}
+
+/// Strict, so that a CRD older than this operator refuses a ledger by naming the field, and never prunes it.
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some("distlock-operator".into()), ..PatchParams::default().validation_strict() }
+}
+
+/// The server refuses a write that carries any version but the stored one.
+fn at_version(version: i64) -> Value {
+    json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()})
+}
+
+fn json_patch(operations: Value) -> Result<Patch<()>, ApiError> {
+    serde_json::from_value(operations)
+        .map(Patch::Json)
+        .map_err(|error| ApiError::Invalid(transport::root_cause(&error)))
+}
