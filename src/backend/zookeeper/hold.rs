@@ -92,6 +92,8 @@ impl ZooKeeperHold {
         if survey.overflow.is_some() {
             return Err(OVERFLOW);
         }
+        // Even with no use for the key, as other clients in its queue may not know how to.
+        reap(&session.client, &survey).await?;
         self.change = Some(survey.watch(&session.client, &self.layout).await?);
         let occupant = match survey.ours {
             _ if survey.ahead.iter().any(|rival| rival.expired_at().is_none()) => Occupant::Other,

@@ -12,15 +12,20 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
+use tokio::time::timeout;
 use zookeeper_client::{Client, Error, SessionState};
 
 use super::{ensemble::Ensemble, lock};
 use crate::api::{Guarantee, condition::Fault};
 
+/// After a failure to connect, a call waits only this long for the next attempt. It then has a cause to report, which
+/// it would not if the caller's deadline ended it.
+const SECOND_CHANCE: Duration = Duration::from_millis(750);
+
 pub struct Link {
     ensemble: Arc<Ensemble>,
     lease: Duration,
-    current: Mutex<Option<Connecting>>,
+    current: Mutex<Option<Attempt>>,
 }
 
 pub struct Session {
@@ -51,7 +56,12 @@ pub enum Failure {
     Fault(#[from] Fault),
 }
 
-type Connecting = Shared<BoxFuture<'static, Result<Arc<Session>, Fault>>>;
+#[derive(Clone)]
+struct Attempt {
+    session: Shared<BoxFuture<'static, Result<Arc<Session>, Fault>>>,
+    /// How the attempt before this one failed, if it did.
+    earlier: Option<Fault>,
+}
 
 impl Link {
     pub fn new(ensemble: Arc<Ensemble>, lease: Duration) -> Self {
@@ -59,27 +69,31 @@ impl Link {
     }
 
     pub async fn begin(self: &Arc<Self>) -> Result<Call, Fault> {
-        let connecting = self.connecting();
+        let Attempt { session, earlier } = self.attempt();
         // A call that spends its time on connecting tells nothing of the session, which the next call needs.
-        let doubts_session = connecting.peek().is_some();
-        Ok(Call { session: connecting.await?, link: self.clone(), doubts_session })
+        let doubts_session = session.peek().is_some();
+        let session = match earlier {
+            Some(fault) => timeout(SECOND_CHANCE, session).await.unwrap_or(Err(fault))?,
+            None => session.await?,
+        };
+        Ok(Call { session, link: self.clone(), doubts_session })
     }
 
-    fn connecting(&self) -> Connecting {
+    fn attempt(&self) -> Attempt {
         let mut current = lock(&self.current);
-        current.take_if(|connecting| match connecting.peek() {
+        let spent = current.take_if(|attempt| match attempt.session.peek() {
             Some(Ok(session)) => session.client.state() != SessionState::SyncConnected,
             Some(Err(_)) => true,
             None => false,
         });
-        let connecting = current.get_or_insert_with(|| {
+        let attempt = current.get_or_insert_with(|| {
             let (ensemble, lease) = (self.ensemble.clone(), self.lease);
-            let connecting = async move { ensemble.connect(lease).await.map(Arc::new) }.boxed().shared();
+            let session = async move { ensemble.connect(lease).await.map(Arc::new) }.boxed().shared();
             // It goes on when the call that began it is dropped.
-            tokio::spawn(connecting.clone().map(drop));
-            connecting
+            tokio::spawn(session.clone().map(drop));
+            Attempt { session, earlier: spent.and_then(|spent| spent.session.peek()?.clone().err()) }
         });
-        connecting.clone()
+        attempt.clone()
     }
 }
 
@@ -116,7 +130,7 @@ impl Call {
                 "{server} has an ephemeral node on the key's path; use the recipe of its owner, or another key"
             )),
             Failure::Client(Error::Unimplemented) => {
-                Fault::refused(format!("{server} is too old; ZooKeeper 3.6 or later is needed"))
+                Fault::refused(format!("{server} is too old to know our requests; upgrade it"))
             }
             Failure::Client(Error::Throttled) => {
                 Fault::unreachable(format!("{server} is turning requests away; lighten its load"))
@@ -132,8 +146,9 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if self.doubts_session {
-            let is_ours = |it: &mut Connecting| matches!(it.peek(), Some(Ok(it)) if Arc::ptr_eq(it, &self.session));
-            lock(&self.link.current).take_if(is_ours);
+            lock(&self.link.current).take_if(
+                |attempt| matches!(attempt.session.peek(), Some(Ok(session)) if Arc::ptr_eq(session, &self.session)),
+            );
         }
     }
 }
