@@ -138,6 +138,30 @@ live! {
         assert_eq!((memcached.get(&rig.key).as_deref(), cas()), (Some("theirs"), earlier_cas));
     }
 
+    fn a_write_whose_reply_was_lost_is_released() {
+        let subject = SHARED.subject();
+        let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
+        let mut probe = rig.probe(LONG);
+        let cas = || SHARED.ask(&format!("mg {} c", rig.key));
+        for _ in 0..3 {
+            probe.inspect().unwrap();
+            let before = cas();
+            // Each reply is late enough for the connection to be cut between a write and its answer.
+            proxies[0].set(Mode::DelayReplies(Duration::from_secs(1)));
+            thread::scope(|scope| {
+                let call = scope.spawn(|| probe.acquire());
+                eventually("the write has landed", || cas() != before);
+                proxies[0].set(Mode::Refuse);
+                call.join().unwrap().unwrap_err();
+            });
+            proxies[0].set(Mode::Forward);
+        }
+        probe.release().unwrap();
+        assert!(SHARED.add(&rig.key, "theirs"));
+        probe.release().unwrap();
+        assert_eq!(SHARED.get(&rig.key).as_deref(), Some("theirs"));
+    }
+
     fn a_full_server_that_does_not_evict_keeps_the_key() {
         let memcached = Memcached::start(&["-M", "--memory-limit=2"], &[]);
         let rig = Rig::new(&memcached.subject());

@@ -157,6 +157,16 @@ live! {
         later.release().unwrap();
     }
 
+    fn an_idle_lock_reaps_a_dead_persistent_node() {
+        let subject = SINGLE.subject("PersistentSequential");
+        let (rig, outsider, start) = (Rig::new(&subject), SINGLE.outsider(), Instant::now());
+        rig.beside(&subject).probe(2).take();
+        let mut idle = rig.probe(LONG);
+        eventually("it has expired", || idle.inspect().unwrap().occupant == Occupant::Nobody);
+        assert!(start.elapsed() >= Duration::from_secs(2));
+        assert!(outsider.children(&rig.key).is_empty());
+    }
+
     fn a_missing_chroot_is_made() {
         let (chroot, outsider) = (format!("/{}/team a", unique()), SINGLE.outsider());
         let port = SINGLE.ports[0];

@@ -7,6 +7,7 @@ use distlock::{
     backend::{Renewal, Secrets},
 };
 use serde_json::json;
+use xtask::proxy::Mode;
 
 use super::{
     LONG, RECIPES, SINGLE,
@@ -82,6 +83,20 @@ live! {
             assert!(matches!(poll(|| probe.renew().ok()), Some(Renewal::Held { .. })));
             assert_eq!(probe.token(1), 8);
         }
+    }
+
+    fn a_silent_server_is_named_in_every_fault_once_it_is_known() {
+        let subject = SINGLE.subject("PersistentSequential");
+        let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
+        let mut probe = rig.probe(2);
+        probe.deadline = Duration::from_secs(2);
+        proxies[0].set(Mode::Swallow);
+        let mut is_named = || probe.inspect().unwrap_err().message.contains(&proxies[0].port().to_string());
+        eventually("the server is named", &mut is_named);
+        assert!(is_named() && is_named());
+
+        proxies[0].set(Mode::Forward);
+        probe.take();
     }
 
     fn a_persistent_node_expires_on_time_whatever_the_clocks_say() {

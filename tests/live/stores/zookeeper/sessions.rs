@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use distlock::{
-    api::{DistributedLock, Guarantee},
+    api::{DistributedLock, Guarantee, Tenure},
     backend::{Occupant, Renewal},
 };
 use serde_json::json;
@@ -11,7 +11,7 @@ use xtask::proxy::{Mode, Proxy};
 
 use super::{ENSEMBLE, LONG, RECIPES, SINGLE, servers::MAX_SESSION};
 use crate::{
-    harness::{Site, block_on, eventually},
+    harness::{Site, eventually},
     suite::Rig,
 };
 
@@ -72,6 +72,28 @@ live! {
         });
     }
 
+    fn a_clean_up_under_way_spares_a_node_that_is_swapped_in() {
+        let subject = SINGLE.subject("Ephemeral");
+        // A busy machine may miss the moment, and then the clean-up rightly wins.
+        eventually("the swap comes between the clean-up's read and its delete", || {
+            let rig = Rig::new(&subject);
+            let (far, proxies) = rig.through_proxies(&subject);
+            let mut forgotten = far.probe(4);
+            let mut heir = rig.resume(&Tenure { lease_seconds: LONG, ..forgotten.tenure.clone() });
+            heir.inspect().unwrap();
+            let lease = forgotten.take();
+            proxies[0].set(Mode::DelayReplies(Duration::from_millis(1500)));
+            std::thread::sleep(lease + Duration::from_millis(300));
+            if !heir.keeps() {
+                return false;
+            }
+            // The new node has the version of the old. One slow round trip later, the delete has been sent.
+            _ = forgotten.inspect();
+            assert!(heir.keeps());
+            true
+        });
+    }
+
     fn two_operators_renew_one_tenure_at_once() {
         for recipe in RECIPES {
             let subject = ENSEMBLE.subject(recipe);
@@ -117,29 +139,35 @@ live! {
 
     fn a_node_whose_reply_was_lost_is_found_again() {
         let outsider = SINGLE.outsider();
-        for recipe in ["EphemeralSequential", "PersistentSequential"] {
+        for recipe in RECIPES {
             let subject = SINGLE.subject(recipe);
             let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
             let mut probe = rig.probe(LONG);
-            probe.inspect().unwrap();
-
-            // Each reply is late enough for the connection to be cut between the create and its answer.
-            proxies[0].set(Mode::DelayReplies(Duration::from_millis(300)));
-            let call = async { probe.hold.acquire().await };
-            let created = async {
-                while outsider.0.list_children(&rig.key).await.unwrap_or_default().is_empty() {
-                    tokio::time::sleep(Duration::from_millis(5)).await;
-                }
-                proxies[0].cut();
+            let node = || {
+                let path = outsider.lock_node(&rig.key);
+                let (data, stat) = outsider.get(&path)?;
+                (!data.is_empty()).then_some((path, stat.mzxid))
             };
-            block_on(async { tokio::join!(call, created).0 }).unwrap_err();
-            let node = outsider.lock_node(&rig.key);
-
-            proxies[0].set(Mode::Forward);
+            let mut first_path = None;
+            for _ in 0..3 {
+                probe.inspect().unwrap();
+                let before = node();
+                // Each reply is late enough for the connection to be cut between a write and its answer.
+                proxies[0].set(Mode::DelayReplies(Duration::from_millis(300)));
+                std::thread::scope(|scope| {
+                    let call = scope.spawn(|| probe.acquire());
+                    eventually("the write has landed", || node() != before);
+                    proxies[0].cut();
+                    call.join().unwrap().unwrap_err();
+                });
+                proxies[0].set(Mode::Forward);
+                let path = node().unwrap().0;
+                assert_eq!(first_path.get_or_insert(path.clone()), &path);
+            }
             assert!(probe.takes());
-            assert_eq!(outsider.lock_node(&rig.key), node);
+            assert_eq!(node().map(|(path, _)| path), first_path);
             probe.release().unwrap();
-            assert!(outsider.children(&rig.key).is_empty());
+            assert_eq!(node(), None);
         }
     }
 
