@@ -21,7 +21,7 @@ use super::{
 };
 use crate::api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::MemcachedBackend};
 
-/// The server's clock counts whole seconds and is set about once a second, so it can be nearly two behind when we write.
+/// The server's clock counts whole seconds and is set about once a second, so it can be nearly two behind.
 const CLOCK_LAG: Duration = Duration::from_secs(2);
 
 const NEVER_EXPIRES: Duration = Duration::ZERO;

@@ -1,4 +1,4 @@
-//! The three recipes. Each call surveys the key, writes what follows from that, and starts again if the key has changed.
+//! The three recipes. Each call surveys the key, writes what follows, and starts again if the key has changed.
 
 use std::{sync::Arc, time::Duration};
 

@@ -56,13 +56,15 @@ live! {
         assert!(SHARED.add(&bystander, "here"));
         let long = |stem: &str, size| format!("{stem:x<size$}");
         let keys = [format!("a\r\ndelete {bystander}\r\n"), "a b".into(), "\0\t".into(), "é🔒".into()];
-        for key in keys.map(|key| unique() + &key).into_iter().chain([long(&unique(), 250), long(&(unique() + " "), 186)]) {
+        let longest = [long(&unique(), 250), long(&(unique() + " "), 186)];
+        for key in keys.map(|key| unique() + &key).into_iter().chain(longest) {
             rig.key = key;
             let (mut probe, mut rival) = (rig.probe(LONG), rig.probe(LONG));
             assert!(probe.takes() && probe.keeps() && !rival.takes());
             assert_eq!((probe.token(5), probe.token(1)), (5, 6));
             let encoded = format!("{} b", BASE64_STANDARD.encode(&rig.key));
-            assert_eq!(SHARED.get(if rig.key.len() == 250 { &rig.key } else { &encoded }), Some(probe.tenure.id.clone()));
+            let stored = SHARED.get(if rig.key.len() == 250 { &rig.key } else { &encoded });
+            assert_eq!(stored.as_ref(), Some(&probe.tenure.id));
             probe.release().unwrap();
             assert!(rival.takes());
         }
@@ -168,7 +170,9 @@ live! {
         let mut probe = rig.probe(LONG);
         probe.take();
         assert_eq!(probe.inspect().unwrap().warning, None);
-        let mut fillers = (0..).map(|index| format!("add {index:0>0$} 0 0 36 noreply\r\n{1}", rig.key.len(), probe.tenure.id));
+        // Of our item's size, as memory is shared out by size.
+        let (width, value) = (rig.key.len(), &probe.tenure.id);
+        let mut fillers = (0..).map(|index| format!("add {index:0>width$} 0 0 36 noreply\r\n{value}"));
         while memcached.stat("store_no_memory") == 0 {
             memcached.ask(&fillers.by_ref().take(500).collect::<Vec<_>>().join("\r\n"));
         }

@@ -53,8 +53,9 @@ live! {
         let (backend, good) = (login(&memcached.url()), tls(&ours, Some(&ours)));
         assert!(Rig::open(backend.clone(), secrets("hunter2", good.clone())).unwrap().probe(LONG).takes());
 
-        let anonymous = (json!({"memcached": {"url": memcached.url()}}), Secrets { tls: good.clone(), ..Secrets::default() });
-        assert_eq!(refusal(anonymous.0, anonymous.1, "demands a login"), FaultKind::AccessDenied);
+        let anonymous = json!({"memcached": {"url": memcached.url()}});
+        let only_tls = Secrets { tls: good.clone(), ..Secrets::default() };
+        assert_eq!(refusal(anonymous, only_tls, "demands a login"), FaultKind::AccessDenied);
         for (secrets, cause) in [
             (secrets("hunter4", good.clone()), "refused the login"),
             (secrets("hunter2", tls(&other, Some(&ours))), "not trusted"),

@@ -205,7 +205,8 @@ live! {
     }
 
     fn a_bad_url_is_refused_without_being_repeated() {
-        for url in ["zk://127.0.0.1:1", "me:hunter2@127.0.0.1:1", "me:1/hunter2@127.0.0.1:1", "127.0.0.1:1,", "127.0.0.1:1/a//b"] {
+        for (before, after) in [("zk://", ""), ("me:hunter2@", ""), ("me:1/hunter2@", ""), ("", ","), ("", "/a//b")] {
+            let url = format!("{before}127.0.0.1:1{after}");
             let fault = Rig::open(json!({"zookeeper": {"url": url}}), Secrets::default()).err().unwrap();
             assert!(fault.kind == FaultKind::InvalidSpec && !fault.message.contains("hunter2"), "{url}: {fault}");
         }
