@@ -45,6 +45,8 @@ pub struct Ensemble {
     /// Moves on with each new session, and so away from a server that has failed.
     turn: AtomicUsize,
     connector: Connector,
+    /// The same without the login, if that is by SASL.
+    anonymous: Option<Connector>,
     tls: Option<TlsConnector>,
 }
 
@@ -55,24 +57,26 @@ impl Ensemble {
 
         // Detached, as closing a session would release every lock in it.
         let mut connector = Client::connector().with_detached().with_fail_eagerly().with_connection_timeout(SILENCE);
-        connector = match (&spec.username, &secrets.password, spec.login) {
-            (None, None, _) => connector,
-            (Some(user), Some(password), ZooKeeperLogin::Digest) => {
-                connector.with_auth("digest", format!("{user}:{password}").as_bytes())
-            }
-            (Some(user), Some(password), ZooKeeperLogin::Sasl) => {
-                connector.with_sasl(SaslOptions::digest_md5(user.clone(), password.clone()))
-            }
-            _ => return Err(Fault::invalid("set both username and passwordFrom, or neither")),
-        };
         let mut tls = None;
         if let Some(secret) = &secrets.tls {
             let roots = dial::roots(secret)?;
             tls = Some(dial::connector(secret, &roots)?);
             connector = connector.with_tls(tls_options(secret, &roots)?);
         }
+        let mut anonymous = None;
+        connector = match (&spec.username, &secrets.password, spec.login) {
+            (None, None, _) => connector,
+            (Some(user), Some(password), ZooKeeperLogin::Digest) => {
+                connector.with_auth("digest", format!("{user}:{password}").as_bytes())
+            }
+            (Some(user), Some(password), ZooKeeperLogin::Sasl) => {
+                anonymous = Some(connector.clone());
+                connector.with_sasl(SaslOptions::digest_md5(user.clone(), password.clone()))
+            }
+            _ => return Err(Fault::invalid("set both username and passwordFrom, or neither")),
+        };
         let turn = AtomicUsize::new(uuid::Uuid::new_v4().as_bytes()[0].into());
-        Ok(Self { servers, turn, connector, tls })
+        Ok(Self { servers, turn, connector, anonymous, tls })
     }
 
     /// A new session whose nodes outlive a write by `lease`, if the server allows. Fails once every server has.
@@ -107,18 +111,21 @@ impl Ensemble {
         let server = format!("ZooKeeper at {address}");
         match timeout(3 * SILENCE, self.open(address, &server, lease)).await {
             Ok(Ok(session)) => Ok(session),
-            Ok(Err(Error::AuthFailed)) => Err(Fault::denied(format!(
-                "{server} refused the login, or demands one; check username, passwordFrom and login"
-            ))),
+            Ok(Err(Error::AuthFailed)) => Err(login_refused(&server)),
             _ => Err(self.diagnose(address, &server).await),
         }
     }
 
     async fn open(&self, address: &Address, server: &str, lease: Duration) -> Result<Session, Error> {
         let connector = self.connector.clone().with_session_timeout(lease + RELAY_LAG.min(lease));
-        let client = match self.tls {
-            Some(_) => connector.secure_connect(&address.to_string()).await?,
-            None => connector.connect(&address.to_string()).await?,
+        let client = match (self.client(connector.clone(), address).await, &self.anonymous) {
+            // A server may hang up on a bad SASL login before its refusal is out. It is the login if the server
+            // answers without it, and then fails with it once more.
+            (Err(Error::NoHosts), Some(anonymous)) => match self.client(anonymous.clone(), address).await {
+                Ok(_) | Err(Error::AuthFailed) => self.client(connector, address).await.or(Err(Error::AuthFailed))?,
+                Err(error) => return Err(error),
+            },
+            (client, _) => client?,
         };
         // A lone server lists no members.
         let members = match client.get_config().await {
@@ -133,6 +140,13 @@ impl Ensemble {
             server: server.into(),
             client,
         })
+    }
+
+    async fn client(&self, connector: Connector, address: &Address) -> Result<Client, Error> {
+        match self.tls {
+            Some(_) => connector.secure_connect(&address.to_string()).await,
+            None => connector.connect(&address.to_string()).await,
+        }
     }
 
     /// The client keeps to itself why it could not connect, so this dials once more to find out.
@@ -153,6 +167,10 @@ impl Ensemble {
              that its ensemble has a quorum, and its maxClientCnxns"
         ))
     }
+}
+
+pub fn login_refused(server: &str) -> Fault {
+    Fault::denied(format!("{server} refused the login, or demands one; check username, passwordFrom and login"))
 }
 
 pub fn bad_url() -> Fault {

@@ -15,7 +15,10 @@ use futures::{
 use tokio::time::timeout;
 use zookeeper_client::{Client, Error, SessionState};
 
-use super::{ensemble::Ensemble, lock};
+use super::{
+    ensemble::{Ensemble, login_refused},
+    lock,
+};
 use crate::api::{Guarantee, condition::Fault};
 
 /// After a failure to connect, a call waits only this long for the next attempt. It then has a cause to report, which
@@ -120,9 +123,7 @@ impl Call {
                 "an ACL of {server} keeps us out; check username, passwordFrom and login, and grant cdrw on the key, \
                  its parent and its token counter"
             )),
-            Failure::Client(Error::AuthFailed) => Fault::denied(format!(
-                "{server} refused the login, or demands one; check username, passwordFrom and login"
-            )),
+            Failure::Client(Error::AuthFailed) => login_refused(server),
             Failure::Client(Error::QuotaExceeded) => {
                 Fault::refused(format!("{server} has reached the quota on the key's path; raise it"))
             }
