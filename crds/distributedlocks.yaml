@@ -328,6 +328,39 @@ spec:
                     description: A row in PostgreSQL, MySQL or MariaDB.
                     nullable: true
                     properties:
+                      columns:
+                        description: The table's column names, where they are not the default ones.
+                        nullable: true
+                        properties:
+                          expiry:
+                            description: >-
+                              Holds the date and time at which the row may be taken over. Defaults to
+                              `expire_time`.
+                            maxLength: 64
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          key:
+                            description: >-
+                              Holds the key, under a primary key or unique index of its own. Defaults to
+                              `lock_key`.
+                            maxLength: 64
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          owner:
+                            description: Holds the owner, a UUID of 36 characters. Defaults to `client_id`.
+                            maxLength: 64
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          version:
+                            description: Holds an integer that rises with each update. Defaults to `version`.
+                            maxLength: 64
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
                       passwordFrom:
                         description: The password, from a Secret. It replaces one in the URL.
                         nullable: true
@@ -360,14 +393,23 @@ spec:
                       table:
                         default: distributed_lock
                         description: >-
-                          The lock table. It is created if it is missing, and never altered. Cannot
-                          change.
+                          The lock table, as `table` or `schema.table`. It is created if it is missing,
+                          and never altered. Cannot change.
                         maxLength: 253
                         minLength: 1
                         type: string
                         x-kubernetes-validations:
                         - message: table cannot change; delete the lock and create it again
                           rule: self == oldSelf
+                      timeZone:
+                        description: >-
+                          The zone in which applications write an expiry column that has none
+                          (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such
+                          a column, on a server whose own zone is not UTC.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^([+-][0-9]{2}:[0-9]{2}|[A-Za-z]+(/[A-Za-z0-9_+-]+)*)$
+                        type: string
                       tls:
                         description: Connect over TLS with these certificates.
                         nullable: true

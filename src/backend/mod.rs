@@ -6,6 +6,7 @@ mod memcached;
 mod redis;
 mod settings;
 mod shared;
+mod sql;
 mod zookeeper;
 
 use std::{sync::Arc, time::Duration};
@@ -122,6 +123,7 @@ impl Stores {
             Backend { redlock: Some(spec), .. } => redis::open_redlock(spec, settings, &self.shared),
             Backend { memcached: Some(spec), .. } => memcached::open(spec, settings, &self.shared),
             Backend { zookeeper: Some(spec), .. } => zookeeper::open(spec, settings, &self.shared),
+            Backend { sql: Some(spec), .. } => sql::open(spec, settings, &self.shared),
             _ => Err(Fault::invalid("spec.backend names no store that this operator knows; upgrade the operator")),
         }
     }

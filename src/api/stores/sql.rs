@@ -20,11 +20,20 @@ pub struct SqlBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// The lock table. It is created if it is missing, and never altered. Cannot change.
+    /// The lock table, as `table` or `schema.table`. It is created if it is missing, and never altered. Cannot change.
     #[serde(default = "default_table")]
     #[schemars(length(min = 1, max = 253))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("table cannot change; delete the lock and create it again"))]
     pub table: String,
+
+    /// The table's column names, where they are not the default ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<SqlColumns>,
+
+    /// The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column, on a server whose own zone is not UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(TIME_ZONE))]
+    pub time_zone: Option<String>,
 
     /// `UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. Cannot change.
     #[serde(default)]
@@ -40,6 +49,30 @@ pub struct SqlBackend {
     pub tls: Option<TlsSecret>,
 }
 
+/// A column that is named here must exist. One that is left out is used if the table has it under its default name.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SqlColumns {
+    /// Holds the key, under a primary key or unique index of its own. Defaults to `lock_key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub key: Option<String>,
+
+    /// Holds the owner, a UUID of 36 characters. Defaults to `client_id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub owner: Option<String>,
+
+    /// Holds the date and time at which the row may be taken over. Defaults to `expire_time`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub expiry: Option<String>,
+
+    /// Holds an integer that rises with each update. Defaults to `version`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub version: Option<String>,
+}
+
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SqlRecipe {
     #[default]
@@ -47,6 +80,8 @@ pub enum SqlRecipe {
     Optimistic,
     Pessimistic,
 }
+
+const TIME_ZONE: &str = r"^([+-][0-9]{2}:[0-9]{2}|[A-Za-z]+(/[A-Za-z0-9_+-]+)*)$";
 
 fn default_table() -> String {
     "distributed_lock".into()

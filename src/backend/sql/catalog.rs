@@ -1,0 +1,198 @@
+//! What the database says of itself and of a table.
+
+use super::{
+    connection::{Record, Reply},
+    dialect::Dialect,
+};
+
+pub struct Catalog {
+    pub is_read_only: bool,
+    /// Whether a session that sets no zone runs in UTC all year.
+    pub is_in_utc: bool,
+    /// Whether a commit is on disk before it is acknowledged.
+    pub flushes_commits: bool,
+    pub table: Option<Relation>,
+}
+
+pub struct Relation {
+    pub schema: String,
+    pub name: String,
+    /// Whether it is a real table, with transactions and row locks.
+    pub is_transactional: bool,
+    pub is_logged: bool,
+    /// False only if it is certain that the role may not create tables beside it.
+    pub may_create_beside: bool,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// The longest value, in the unit of its kind.
+    pub width: Option<usize>,
+    /// Digits after the second, for a time.
+    pub precision: u32,
+    pub is_nullable: bool,
+    /// Whether an insert must give it a value.
+    pub is_required: bool,
+    pub is_unique: bool,
+    /// Its type and collation, for a column that refers to it.
+    pub definition: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Text,
+    /// Text whose trailing spaces are not kept.
+    PaddedText,
+    Bytes,
+    Uuid,
+    Integer,
+    Instant,
+    /// A date and time with no zone.
+    WallClock,
+    Unsupported,
+}
+
+impl Catalog {
+    pub fn queries(dialect: Dialect, schema: Option<&str>, table: &str) -> Vec<String> {
+        match dialect {
+            Dialect::Postgres => postgres_queries(schema, table),
+            Dialect::MySql => mysql_queries(schema, table),
+        }
+    }
+
+    pub fn read(dialect: Dialect, reply: &Reply) -> Option<Self> {
+        let server = reply.first("server")?;
+        let table = reply.first("table").map(|table| Relation {
+            schema: table.text(1).into(),
+            name: table.text(2).into(),
+            is_transactional: table.flag(3),
+            is_logged: table.flag(4),
+            may_create_beside: table.flag(5),
+            columns: reply.all("column").map(|column| Column::read(dialect, column)).collect(),
+        });
+        Some(Self { is_read_only: server.flag(1), is_in_utc: server.flag(2), flushes_commits: server.flag(3), table })
+    }
+}
+
+impl Relation {
+    /// SQL without quotes ignores case, so that is how people know their columns.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        let exact = self.columns.iter().find(|column| column.name == name);
+        exact.or_else(|| self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)))
+    }
+}
+
+impl Column {
+    fn read(dialect: Dialect, record: &Record) -> Self {
+        let kind = match (dialect, record.text(2)) {
+            (_, "text" | "varchar" | "citext" | "tinytext" | "mediumtext" | "longtext") => Kind::Text,
+            (Dialect::Postgres, "bpchar") | (Dialect::MySql, "char") => Kind::PaddedText,
+            (_, "varbinary") => Kind::Bytes,
+            (_, "uuid") => Kind::Uuid,
+            (_, "int2" | "int4" | "int8" | "tinyint" | "smallint" | "mediumint" | "int" | "bigint") => Kind::Integer,
+            (Dialect::Postgres, "timestamptz") | (Dialect::MySql, "timestamp") => Kind::Instant,
+            (Dialect::Postgres, "timestamp") | (Dialect::MySql, "datetime") => Kind::WallClock,
+            _ => Kind::Unsupported,
+        };
+        Self {
+            name: record.text(1).into(),
+            kind,
+            width: record.text(3).parse().ok(),
+            precision: record.text(4).parse().unwrap_or(0),
+            is_nullable: record.flag(5),
+            is_required: !record.flag(5) && !record.flag(6),
+            is_unique: record.flag(7),
+            definition: record.text(8).into(),
+        }
+    }
+}
+
+/// Returns a row tagged `exists` if the table does.
+pub fn exists(dialect: Dialect, schema: &str, table: &str) -> String {
+    let (schema, table) = (dialect.text(schema), dialect.text(table));
+    match dialect {
+        Dialect::Postgres => {
+            format!("SELECT 'exists' FROM pg_tables WHERE schemaname = {schema} AND tablename = {table}")
+        }
+        Dialect::MySql => {
+            format!(
+                "SELECT 'exists' FROM information_schema.tables WHERE table_schema = {schema} AND table_name = {table}"
+            )
+        }
+    }
+}
+
+/// Returns a row tagged `refers` if a table in MySQL has a foreign key to `parent`.
+pub fn refers_to(parent: &Relation, table: &str) -> String {
+    let [schema, parent, table] = [&parent.schema, &parent.name, table].map(|name| Dialect::MySql.text(name));
+    format!(
+        "SELECT 'refers' FROM information_schema.key_column_usage \
+         WHERE table_schema = {schema} AND table_name = {table} AND referenced_table_name = {parent}"
+    )
+}
+
+fn postgres_queries(schema: Option<&str>, table: &str) -> Vec<String> {
+    // An application that writes INT_LOCK without quotes means int_lock. A second table would be a second lock.
+    let name = Dialect::Postgres.qualified(schema, table);
+    let [exact, folded] = [name.clone(), name.to_ascii_lowercase()].map(|name| Dialect::Postgres.text(&name));
+    let table = format!(
+        "pg_class t JOIN pg_namespace n ON n.oid = t.relnamespace \
+         AND t.oid = COALESCE(to_regclass({exact}), to_regclass({folded}))"
+    );
+    // The driver's own zone hides the server's. initdb gives log_timezone the same value.
+    let server = "SELECT 'server', current_setting('transaction_read_only') = 'on', \
+            (SELECT bool_and(day AT TIME ZONE zone = day AT TIME ZONE 'UTC') \
+             FROM unnest(ARRAY[now(), now() + INTERVAL '6 months']) day), \
+            current_setting('fsync') = 'on' \
+        FROM COALESCE( \
+            (SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
+             WHERE setting ILIKE 'timezone=%' AND setrole = 0 \
+             AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
+             ORDER BY setdatabase DESC LIMIT 1), \
+            current_setting('log_timezone')) zone";
+    vec![
+        server.into(),
+        format!(
+            "SELECT 'table', n.nspname, t.relname, t.relkind IN ('r', 'p'), t.relpersistence = 'p', \
+                has_schema_privilege(n.oid, 'CREATE') FROM {table}"
+        ),
+        format!(
+            "SELECT 'column', c.column_name::text, c.udt_name::text, c.character_maximum_length::int, \
+                c.datetime_precision::int, c.is_nullable = 'YES', \
+                c.column_default IS NOT NULL OR c.is_identity = 'YES' OR c.is_generated <> 'NEVER', \
+                EXISTS (SELECT FROM pg_index i WHERE i.indrelid = t.oid AND i.indisunique AND i.indisvalid \
+                    AND i.indpred IS NULL AND i.indnkeyatts = 1 AND i.indkey[0] = c.ordinal_position), \
+                'text' \
+             FROM {table} JOIN information_schema.columns c ON c.table_schema = n.nspname AND c.table_name = t.relname"
+        ),
+    ]
+}
+
+fn mysql_queries(schema: Option<&str>, table: &str) -> Vec<String> {
+    let schema = schema.map_or("DATABASE()".into(), |schema| Dialect::MySql.text(schema));
+    let here = format!("table_schema = {schema} AND table_name = {}", Dialect::MySql.text(table));
+    let is_utc = |time| format!("CONVERT_TZ({time}, '+00:00', @@global.time_zone) = {time}");
+    vec![
+        format!(
+            "SELECT 'server', CONCAT(@@read_only) NOT IN ('0', 'OFF'), {} AND {}, @@innodb_flush_log_at_trx_commit IN (1, 3)",
+            is_utc("NOW()"),
+            is_utc("NOW() + INTERVAL 6 MONTH")
+        ),
+        format!(
+            "SELECT 'table', table_schema, table_name, engine = 'InnoDB', 1, 1 FROM information_schema.tables WHERE {here}"
+        ),
+        // A unique index on a prefix tells only that many characters apart.
+        format!(
+            "SELECT 'column', c.column_name, c.data_type, COALESCE(u.prefix, c.character_maximum_length), \
+                c.datetime_precision, c.is_nullable = 'YES', c.column_default IS NOT NULL OR c.extra <> '', \
+                u.name IS NOT NULL, CONCAT_WS(' COLLATE ', c.column_type, c.collation_name) \
+             FROM information_schema.columns c LEFT JOIN ( \
+                SELECT MIN(column_name) AS name, MIN(sub_part) AS prefix FROM information_schema.statistics \
+                WHERE {here} AND non_unique = 0 GROUP BY index_name HAVING COUNT(*) = 1 \
+             ) u ON u.name = c.column_name WHERE {here}"
+        ),
+    ]
+}

@@ -1,0 +1,202 @@
+//! `Pessimistic`: the key is held by a row lock in an open transaction, and so by one connection.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
+
+use super::{
+    connection::Connection,
+    failure::{Cause, Failure},
+    layout::Layout,
+    pool::Pool,
+    row::{Row, State},
+    table::Handle,
+};
+use crate::{
+    api::{FencingToken, condition::Fault},
+    backend::{Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal},
+};
+
+/// The driver notices a closed connection only when it uses it.
+const PING_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A savepoint ends with its transaction, so replacing it proves that the transaction is still the same.
+const SET_MARK: &str = "SAVEPOINT distlock";
+const CHECK_MARK: &str = "RELEASE SAVEPOINT distlock; SAVEPOINT distlock";
+
+pub struct PinnedHold {
+    handle: Handle,
+    pin: Option<Pin>,
+}
+
+/// The way to the task that owns the transaction. It is a task so that a cancelled call does not cost the connection.
+struct Pin {
+    /// Closed once the transaction is over.
+    requests: mpsc::Sender<Request>,
+    layout: Arc<Layout>,
+    is_end_announced: bool,
+}
+
+enum Request {
+    Renew(oneshot::Sender<()>),
+    Release,
+}
+
+#[async_trait]
+impl Hold for PinnedHold {
+    async fn inspect(&mut self) -> Result<Inspection, Fault> {
+        // Asks nobody: the holder must hear of a dead connection even while the server is down.
+        if let Some(ended) = self.pin.take_if(|pin| pin.requests.is_closed()) {
+            return Ok(ended.layout.inspection(Occupant::Nobody));
+        }
+        if let Some(pin) = &self.pin {
+            return Ok(pin.layout.inspection(Occupant::Us));
+        }
+        let (row, reply) = self.handle.insist(Row::look).await?;
+        let state = row.state(&reply)?;
+        if state == State::Absent {
+            // An application's FOR UPDATE on a missing row would succeed, and lock nothing.
+            self.handle.tidy(Row::seed).await?;
+        }
+        Ok(row.layout.inspection(state.occupant()))
+    }
+
+    async fn acquire(&mut self) -> Result<Acquisition, Fault> {
+        if let Renewal::Held { valid_for } = self.renew().await? {
+            return Ok(Acquisition::Held { valid_for });
+        }
+        self.pin = None;
+        // A second round only follows a change that the first one made or noticed.
+        for _ in 0..2 {
+            match self.lock().await {
+                Ok(State::Ours) => return Ok(Acquisition::Held { valid_for: self.lease() }),
+                Ok(State::Taken) => break,
+                Ok(State::Absent) => self.handle.tidy(Row::seed).await?,
+                // A row lock leaves no trace, so a lapsed owner could otherwise come back and renew as if unbroken.
+                Ok(State::Free { .. }) => self.handle.tidy(Row::evict).await?,
+                Err(failure) if failure.cause == Cause::Contended => break,
+                Err(failure) => {
+                    self.handle.table.learn_from(&failure);
+                    return Err(failure.into());
+                }
+            }
+        }
+        Ok(Acquisition::Busy { retry_in: POLL_INTERVAL })
+    }
+
+    async fn renew(&mut self) -> Result<Renewal, Fault> {
+        let Some(pin) = &self.pin else { return Ok(Renewal::Lost) };
+        let (sender, renewed) = oneshot::channel();
+        let is_held = pin.requests.send(Request::Renew(sender)).await.is_ok() && renewed.await.is_ok();
+        Ok(if is_held { Renewal::Held { valid_for: self.lease() } } else { Renewal::Lost })
+    }
+
+    async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
+        let Some(pin) = self.pin.as_ref().filter(|pin| !pin.requests.is_closed()) else { return Ok(Minting::Lost) };
+        // On another connection: in the open transaction the counter would be rolled back with it.
+        let token = match pin.layout.tokens {
+            Some(_) => {
+                let (row, reply) = self.handle.insist(|row| row.mint(floor)).await?;
+                row.token(&reply, floor)?
+            }
+            None => floor,
+        };
+        // Afterwards, to show that the key was ours while the counter rose.
+        Ok(match self.renew().await? {
+            Renewal::Held { valid_for } => Minting::Minted { token, valid_for },
+            Renewal::Lost => Minting::Lost,
+        })
+    }
+
+    async fn release(&mut self) -> Result<(), Fault> {
+        if let Some(pin) = &self.pin {
+            _ = pin.requests.send(Request::Release).await;
+            pin.requests.closed().await;
+        }
+        self.pin = None;
+        Ok(())
+    }
+
+    async fn changed(&mut self) {
+        let Some(pin) = self.pin.as_mut().filter(|pin| !pin.is_end_announced) else {
+            return std::future::pending().await;
+        };
+        pin.requests.closed().await;
+        pin.is_end_announced = true;
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.pin.as_ref().is_some_and(|pin| !pin.requests.is_closed())
+    }
+}
+
+impl PinnedHold {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, pin: None }
+    }
+
+    /// One try at the row lock. `Free` means that a lapsed owner has to be struck out first.
+    async fn lock(&mut self) -> Result<State, Failure> {
+        let (table, lease) = (self.handle.table.clone(), self.lease());
+        let pool = &table.pool;
+        let _turn = pool.turn().await;
+        let row = self.handle.row().await?;
+        let statements = [row.look(), vec![SET_MARK.into()]].concat();
+        let (mut connection, reply) = pool.borrow(&pool.dialect().open_transaction(lease, &statements)).await?;
+
+        let state = row.state(&reply);
+        if !matches!(state, Ok(State::Free { has_lapsed_owner: false, .. })) {
+            pool.roll_back(connection).await;
+            // This recipe never writes its id, so a row that shows it is somebody else's doing.
+            return Ok(state.map(|state| if state == State::Ours { State::Taken } else { state })?);
+        }
+        if let Some(query) = row.missed_owners() {
+            let reply;
+            (connection, reply) = pool.send(connection, &query).await?;
+            if reply.first("exists").is_some() {
+                table.forget_layout();
+                pool.roll_back(connection).await;
+                return Ok(State::Taken);
+            }
+        }
+        let (requests, receiver) = mpsc::channel(1);
+        tokio::spawn(keep(connection, receiver, lease, pool.clone()));
+        self.pin = Some(Pin { requests, layout: row.layout, is_end_announced: false });
+        Ok(State::Ours)
+    }
+
+    fn lease(&self) -> Duration {
+        self.handle.tenure.lease().duration()
+    }
+}
+
+/// Keeps the transaction open until it is released, its connection dies, or a lease passes with no renewal.
+///
+/// Pings reset the server's own idle timer, which therefore only acts when this process or the network has stopped.
+async fn keep(mut connection: Connection, mut requests: mpsc::Receiver<Request>, lease: Duration, pool: Arc<Pool>) {
+    let mut lapse = Instant::now() + lease;
+    while Instant::now() < lapse {
+        let request = tokio::select! {
+            request = requests.recv() => request,
+            () = sleep(PING_INTERVAL) => match timeout_at(lapse, connection.ping()).await {
+                Ok(Ok(())) => continue,
+                _ => return,
+            },
+        };
+        match request {
+            Some(Request::Renew(renewed)) => {
+                let Ok(Ok(_)) = timeout_at(lapse, connection.send(CHECK_MARK)).await else { return };
+                lapse = Instant::now() + lease;
+                _ = renewed.send(());
+            }
+            Some(Request::Release) => break,
+            // The hold was dropped, but its holder may still be counting on the last renewal.
+            None => sleep_until(lapse).await,
+        }
+    }
+    pool.roll_back(connection).await;
+}

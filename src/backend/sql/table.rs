@@ -1,0 +1,139 @@
+//! One lock table, surveyed once for all the locks that use it.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    connection::Reply,
+    failure::{Cause, Failure, unintelligible},
+    layout::{Layout, Wanted},
+    pool::Pool,
+    row::Row,
+    survey::survey,
+};
+use crate::api::{Tenure, condition::FaultKind};
+
+/// How soon a change is noticed that makes no statement fail, such as a dropped index or a new right.
+const RESURVEY: Duration = Duration::from_secs(60);
+
+/// For how long a call tries again while another session has the row locked, and how often.
+const PATIENCE: Duration = Duration::from_millis(400);
+const PAUSE: Duration = Duration::from_millis(10);
+
+pub struct Table {
+    pub pool: Arc<Pool>,
+    pub wanted: Wanted,
+    known: Mutex<Option<(Arc<Layout>, Instant)>>,
+    surveying: tokio::sync::Mutex<()>,
+}
+
+/// One tenure's way to one key of the table.
+pub struct Handle {
+    pub table: Arc<Table>,
+    pub tenure: Tenure,
+    key: String,
+}
+
+impl Table {
+    pub fn new(pool: Arc<Pool>, wanted: Wanted) -> Self {
+        Self { pool, wanted, known: Mutex::default(), surveying: tokio::sync::Mutex::default() }
+    }
+
+    pub fn handle(self: &Arc<Self>, key: &str, tenure: &Tenure) -> Handle {
+        Handle { table: self.clone(), tenure: tenure.clone(), key: key.into() }
+    }
+
+    pub fn forget_layout(&self) {
+        *self.known() = None;
+    }
+
+    /// Drops what is known of the table if `failure` suggests that it has changed, and says whether it did.
+    pub fn learn_from(&self, failure: &Failure) -> bool {
+        let has_changed = matches!(failure.cause, Cause::Missing | Cause::Forbidden);
+        if has_changed {
+            self.forget_layout();
+        }
+        has_changed
+    }
+
+    async fn layout(self: &Arc<Self>) -> Result<Arc<Layout>, Failure> {
+        if let Some(layout) = self.known_layout() {
+            return Ok(layout);
+        }
+        let _alone = self.surveying.lock().await;
+        if let Some(layout) = self.known_layout() {
+            return Ok(layout);
+        }
+        // In a task of its own, so that a survey which outlasts this call serves the next one.
+        tokio::spawn(self.clone().survey()).await.map_err(|_| unintelligible(&self.pool.address.server))?
+    }
+
+    /// An old layout is renewed in the background, so that no renewal waits for it.
+    fn known_layout(self: &Arc<Self>) -> Option<Arc<Layout>> {
+        let mut known = self.known();
+        let (layout, since) = known.as_mut()?;
+        if since.elapsed() > RESURVEY {
+            *since = Instant::now();
+            tokio::spawn(self.clone().survey());
+        }
+        Some(layout.clone())
+    }
+
+    async fn survey(self: Arc<Self>) -> Result<Arc<Layout>, Failure> {
+        let outcome = survey(&self.pool, &self.wanted).await.map(Arc::new);
+        match &outcome {
+            Ok(layout) => *self.known() = Some((layout.clone(), Instant::now())),
+            Err(failure) if failure.fault.kind == FaultKind::StoreUnreachable => {}
+            Err(_) => self.forget_layout(),
+        }
+        outcome
+    }
+
+    fn known(&self) -> MutexGuard<'_, Option<(Arc<Layout>, Instant)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Handle {
+    /// The caller holds a turn of the pool.
+    pub async fn row(&self) -> Result<Row, Failure> {
+        Ok(Row::new(self.table.layout().await?, &self.key, &self.tenure)?)
+    }
+
+    /// Runs `statements` as one transaction.
+    pub async fn commit(&self, statements: impl Fn(&Row) -> Vec<String>) -> Result<(Row, Reply), Failure> {
+        let _turn = self.table.pool.turn().await;
+        let mut is_first = true;
+        loop {
+            let row = self.row().await?;
+            match self.table.pool.commit(&statements(&row)).await {
+                Err(failure) if self.table.learn_from(&failure) && is_first => is_first = false,
+                outcome => return Ok((row, outcome?)),
+            }
+        }
+    }
+
+    /// Commits housekeeping, which a rival who is at it too does just as well.
+    pub async fn tidy(&self, statements: fn(&Row) -> Vec<String>) -> Result<(), Failure> {
+        match self.commit(statements).await {
+            Err(failure) if !failure.lost_a_race() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    /// Commits, riding out the brief locks of rivals who look at the row. It never waits inside the database.
+    pub async fn insist(&self, statements: impl Fn(&Row) -> Vec<String>) -> Result<(Row, Reply), Failure> {
+        let (start, mut pause) = (Instant::now(), PAUSE);
+        loop {
+            match self.commit(&statements).await {
+                Err(failure) if failure.cause == Cause::Contended && start.elapsed() < PATIENCE => sleep(pause).await,
+                outcome => return outcome,
+            }
+            pause += PAUSE;
+        }
+    }
+}
