@@ -1,1 +1,84 @@
+/// Declares a test of each case, a function of an `Engine`, on all three.
+macro_rules! on_every_engine {
+    ($($case:ident)+) => {$(
+        mod $case {
+            use super::Engine;
+            live! {
+                fn postgres() { super::$case(Engine::Postgres) }
+                fn mysql() { super::$case(Engine::MySql) }
+                fn mariadb() { super::$case(Engine::MariaDb) }
+            }
+        }
+    )+};
+}
 
+mod clocks;
+mod logins;
+mod outages;
+mod pgbouncer;
+mod rivals;
+mod servers;
+mod tables;
+
+use std::sync::LazyLock;
+
+use distlock::api::condition::{Fault, FaultKind};
+use serde_json::json;
+
+use self::servers::{Database, Engine, PASSWORD};
+use crate::suite::{Rig, Subject};
+
+const RECIPES: [&str; 3] = ["UniqueRow", "Optimistic", "Pessimistic"];
+
+/// Longer than any test waits.
+const LONG: i32 = 600;
+
+const KEY_ONLY: &str = "CREATE TABLE distributed_lock (lock_key VARCHAR(100) PRIMARY KEY)";
+
+/// A table of its own in a database that is shared, as those are slow to make.
+fn subject(engine: Engine, recipe: &str) -> Subject {
+    shared(engine).subject(json!({"recipe": recipe, "table": crate::harness::unique()}))
+}
+
+fn key_only(engine: Engine) -> Subject {
+    let table = crate::harness::unique();
+    shared(engine).with(&KEY_ONLY.replace("distributed_lock", &table)).subject(json!({"table": table}))
+}
+
+fn shared(engine: Engine) -> Database {
+    static SHARED: [LazyLock<Database>; 3] = [
+        LazyLock::new(|| Engine::Postgres.database()),
+        LazyLock::new(|| Engine::MySql.database()),
+        LazyLock::new(|| Engine::MariaDb.database()),
+    ];
+    SHARED[engine as usize].clone()
+}
+
+impl Database {
+    /// One process's view of `key`, with `fields` in the spec.
+    fn rig(&self, key: &str, fields: serde_json::Value) -> Rig {
+        Rig { key: key.into(), ..Rig::new(&self.subject(fields)) }
+    }
+}
+
+#[track_caller]
+fn assert_fault<T: std::fmt::Debug>(outcome: Result<T, Fault>, kind: FaultKind, words: &str) {
+    let fault = outcome.unwrap_err();
+    assert!(fault.kind == kind && fault.message.contains(words), "expected {kind:?} with {words:?}: {fault:?}");
+    assert!(!fault.message.contains(PASSWORD), "{fault:?}");
+}
+
+conformance!(postgres_unique_row, subject(Engine::Postgres, "UniqueRow"));
+conformance!(postgres_optimistic, subject(Engine::Postgres, "Optimistic"));
+conformance!(postgres_pessimistic, subject(Engine::Postgres, "Pessimistic"), [basics, proxied, two_clusters]);
+conformance!(postgres_key_only, key_only(Engine::Postgres), [basics, restarts]);
+
+conformance!(mysql_unique_row, subject(Engine::MySql, "UniqueRow"));
+conformance!(mysql_optimistic, subject(Engine::MySql, "Optimistic"));
+conformance!(mysql_pessimistic, subject(Engine::MySql, "Pessimistic"), [basics, proxied, two_clusters]);
+conformance!(mysql_key_only, key_only(Engine::MySql), [basics, restarts]);
+
+conformance!(mariadb_unique_row, subject(Engine::MariaDb, "UniqueRow"));
+conformance!(mariadb_optimistic, subject(Engine::MariaDb, "Optimistic"));
+conformance!(mariadb_pessimistic, subject(Engine::MariaDb, "Pessimistic"), [basics, proxied, two_clusters]);
+conformance!(mariadb_key_only, key_only(Engine::MariaDb), [basics, restarts]);

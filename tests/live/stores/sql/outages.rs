@@ -1,0 +1,137 @@
+//! Replies that are lost or late, connections that die, and servers that restart.
+
+use std::time::{Duration, Instant};
+
+use distlock::{
+    api::condition::FaultKind,
+    backend::{Occupant, Renewal},
+};
+use serde_json::json;
+use xtask::proxy::Mode;
+
+use super::{Engine, LONG, RECIPES, assert_fault, subject};
+use crate::{
+    harness::{PATIENCE, Site, block_on, eventually, unique},
+    suite::Rig,
+};
+
+on_every_engine! {
+    a_write_whose_reply_is_lost_is_found_again
+    a_row_lock_outlives_a_cancelled_call_but_not_its_connection
+    the_server_ends_the_row_lock_of_a_holder_that_vanished
+    a_restart_spares_rows_and_stops_the_holder_of_a_row_lock
+    a_read_only_server_is_named
+}
+
+fn a_write_whose_reply_is_lost_is_found_again(engine: Engine) {
+    for recipe in ["UniqueRow", "Optimistic"] {
+        let subject = subject(engine, recipe);
+        let rig = Rig::new(&subject);
+        let (far, proxies) = rig.through_proxies(&subject);
+        let (mut unlucky, mut next) = (far.probe(LONG), rig.probe(LONG));
+        unlucky.inspect().unwrap();
+        next.inspect().unwrap();
+
+        proxies[0].set(Mode::DelayReplies(Duration::from_secs(1)));
+        block_on(async {
+            let written = async { while next.hold.inspect().await.unwrap().occupant != Occupant::Other {} };
+            tokio::select! {
+                outcome = unlucky.hold.acquire() => panic!("the reply came: {outcome:?}"),
+                () = written => {}
+            }
+        });
+        proxies[0].cut();
+        proxies[0].set(Mode::Forward);
+
+        assert!(unlucky.takes());
+        unlucky.release().unwrap();
+        assert!(next.takes());
+        unlucky.release().unwrap();
+        assert!(next.keeps());
+    }
+}
+
+fn a_row_lock_outlives_a_cancelled_call_but_not_its_connection(engine: Engine) {
+    let database = engine.database();
+    let subject = database.subject(json!({"recipe": "Pessimistic"}));
+    let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
+    let mut owner = rig.probe(LONG);
+    assert!(owner.takes() && owner.hold.is_pinned());
+
+    proxies[0].set(Mode::DelayReplies(Duration::from_millis(300)));
+    owner.deadline = Duration::from_millis(100);
+    assert!(owner.renew().is_err());
+    proxies[0].set(Mode::Forward);
+    owner.deadline = PATIENCE;
+    assert!(owner.keeps());
+
+    database.end_connections();
+    proxies[0].set(Mode::Refuse);
+    let mut is_told = |within| block_on(async { tokio::time::timeout(within, owner.hold.changed()).await.is_ok() });
+    assert!(is_told(PATIENCE) && !is_told(Duration::from_millis(100)));
+    assert!(!owner.hold.is_pinned());
+    assert_ne!(owner.inspect().unwrap().occupant, Occupant::Us);
+    assert_eq!(owner.renew(), Ok(Renewal::Lost));
+}
+
+fn the_server_ends_the_row_lock_of_a_holder_that_vanished(engine: Engine) {
+    let subject = subject(engine, "Pessimistic");
+    let rig = Rig::new(&subject);
+    let (far, proxies) = rig.through_proxies(&subject);
+    let mut owner = far.probe(3);
+    let valid_for = owner.take();
+    let renewed = Instant::now();
+    assert!(owner.keeps());
+    proxies[0].set(Mode::Swallow);
+
+    rig.probe(2).take();
+    assert!(renewed.elapsed() >= valid_for);
+    assert_eq!(owner.renew(), Ok(Renewal::Lost));
+}
+
+fn a_restart_spares_rows_and_stops_the_holder_of_a_row_lock(engine: Engine) {
+    let (instance, site) = (engine.spare(), Site::new());
+    let database = instance.database();
+    let locks = RECIPES.map(str::to_lowercase);
+    let [mut unique_row, mut optimistic, mut pessimistic] = [0, 1, 2].map(|at| {
+        let backend = database.subject(json!({"recipe": RECIPES[at]})).spec();
+        // No renewal falls due, so only the dead connection can stop a holder.
+        site.lock(&locks[at], json!({"backend": backend, "leaseDurationSeconds": LONG}));
+        site.hold(&locks[at])
+    });
+    let key = unique();
+    let mut probe = database.rig(&key, json!({})).probe(LONG);
+    assert!(probe.takes());
+    assert_eq!(probe.token(5), 5);
+
+    instance.server.kill().unwrap();
+    pessimistic.assert_exits(76);
+    assert_fault(probe.renew(), FaultKind::StoreUnreachable, "is not answering");
+    instance.restart();
+
+    assert_eq!(probe.token(1), 6);
+    let mut next = site.hold(&locks[2]);
+    assert!(next.token() > pessimistic.token());
+    [&mut unique_row, &mut optimistic, &mut next].into_iter().for_each(|holder| holder.finish());
+}
+
+fn a_read_only_server_is_named(engine: Engine) {
+    let instance = engine.spare();
+    let database = instance.database();
+    let mut owner = database.rig("k", json!({})).probe(LONG);
+    assert!(owner.takes());
+    let set_read_only = |value| {
+        instance.admin().run(&engine.pick(
+            format!("ALTER DATABASE {} SET default_transaction_read_only = {value}", database.name),
+            format!("SET GLOBAL read_only = {value}"),
+        ));
+        database.end_connections();
+    };
+
+    set_read_only("ON");
+    let (renewal, inspection) = (owner.renew(), database.rig("k", json!({})).probe(2).inspect());
+    set_read_only("OFF");
+    assert_fault(renewal, FaultKind::StoreRefused, "read-only");
+    assert_fault(inspection, FaultKind::StoreRefused, "read-only");
+    eventually("it renews again", || owner.renew().is_ok_and(|renewal| renewal != Renewal::Lost));
+}
