@@ -9,7 +9,28 @@ macro_rules! live {
     )*};
 }
 
+/// Declares tests that run once on a Lease and once on a Redis server of their own.
+macro_rules! on_lease_and_redis {
+    ($(fn $name:ident($backend:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn case($backend: serde_json::Value) $body
+
+            live! {
+                fn lease() { case(crate::stores::lease::subject().spec()) }
+                fn redis() {
+                    let server = crate::stores::redis::Redis::start();
+                    case(server.subject().spec())
+                }
+            }
+        }
+    )*};
+}
+
 mod harness;
+mod operator;
+mod run;
 #[macro_use]
 mod suite;
 mod stores;

@@ -105,6 +105,14 @@ impl<'a> Site<'a> {
         child.wait_with_output().unwrap()
     }
 
+    /// kubectl, which must succeed. Returns its output.
+    #[track_caller]
+    pub fn must(&self, line: &str) -> String {
+        let output = self.kubectl(&line.split(' ').collect::<Vec<_>>(), "");
+        assert!(output.status.success(), "kubectl {line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     pub fn api<K: Namespaced>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }

@@ -1,0 +1,54 @@
+# Keeps a lock's author from using the operator to reach a Secret or a Lease that is closed to them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tenancy.distlock.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [distlock.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [distributedlocks]
+  matchConditions:
+    - name: backend-is-set-or-changed
+      expression: oldObject == null || object.spec.backend != oldObject.spec.backend
+  variables:
+    - name: store
+      expression: dyn(object.spec.backend).map(kind, dyn(object.spec.backend)[kind])[0]
+  # One authorizer call to each validation: more would pass the cost limit.
+  validations:
+    - expression: >-
+        !variables.store.?urlFrom.hasValue() || authorizer.group('').resource('secrets')
+        .namespace(request.namespace).name(variables.store.urlFrom.name).check('get').allowed()
+      message: you may not get the Secret that urlFrom names
+      reason: Forbidden
+    - expression: >-
+        !variables.store.?passwordFrom.hasValue() || authorizer.group('').resource('secrets')
+        .namespace(request.namespace).name(variables.store.passwordFrom.name).check('get').allowed()
+      message: you may not get the Secret that passwordFrom names
+      reason: Forbidden
+    - expression: >-
+        !variables.store.?sentinel.?passwordFrom.hasValue() || authorizer.group('').resource('secrets')
+        .namespace(request.namespace).name(variables.store.sentinel.passwordFrom.name).check('get').allowed()
+      message: you may not get the Secret that sentinel.passwordFrom names
+      reason: Forbidden
+    - expression: >-
+        !variables.store.?tls.hasValue() || authorizer.group('').resource('secrets')
+        .namespace(request.namespace).name(variables.store.tls.secretName).check('get').allowed()
+      message: you may not get the Secret that tls.secretName names
+      reason: Forbidden
+    - expression: >-
+        !has(object.spec.backend.kubernetes) || !has(object.spec.key) || authorizer.group('coordination.k8s.io')
+        .resource('leases').namespace(request.namespace).name(object.spec.key).check('update').allowed()
+      message: you may not update the Lease that key names
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tenancy.distlock.dev
+spec:
+  policyName: tenancy.distlock.dev
+  validationActions: [Deny]

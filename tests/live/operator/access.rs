@@ -1,0 +1,102 @@
+//! The roles and the admission policy in `deploy/`.
+
+use std::{path::PathBuf, sync::Once};
+
+use serde_json::json;
+
+use crate::{
+    harness::{CLUSTER, Site, eventually},
+    stores::redis::Redis,
+};
+
+/// A kubeconfig for a new account with this ClusterRole in the site's namespace.
+fn account(site: &Site, role: &str) -> PathBuf {
+    static DEPLOYED: Once = Once::new();
+    DEPLOYED.call_once(|| _ = site.must(concat!("apply --filename=", env!("CARGO_MANIFEST_DIR"), "/deploy")));
+    site.must(&format!("create rolebinding {role} --clusterrole={role} --serviceaccount={}:{role}", site.namespace));
+    site.cluster.kubeconfig_for(&site.namespace, role).unwrap()
+}
+
+/// An account that can do an operator's work on the lock `a`, but cannot see who leads.
+pub fn operator_without_election(site: &Site) -> PathBuf {
+    site.must("create role locks --verb=* --resource=dlock,dlock/status,dclaim,dclaim/status");
+    site.must("create role watch --verb=list,watch,create --resource=leases");
+    site.must("create role one --verb=get,update --resource=leases --resource-name=distlock-a");
+    for role in ["locks", "watch", "one"] {
+        site.must(&format!("create rolebinding {role} --role={role} --serviceaccount={}:second", site.namespace));
+    }
+    site.cluster.kubeconfig_for(&site.namespace, "second").unwrap()
+}
+
+live! {
+    fn the_roles_are_enough() {
+        let (site, redis) = (Site::without_operator(&CLUSTER), Redis::start());
+        let (operator, contender) = (account(&site, "distlock-operator"), account(&site, "distlock-contender"));
+        site.start_operator(|command| _ = command.env("KUBECONFIG", operator));
+        site.secret("s", &[("url", &redis.url())]);
+        site.lock("l", json!({"holderPolicy": {"holder": "first"}}));
+        site.lock("r", json!({"backend": {"redis": {"urlFrom": {"name": "s", "key": "url"}}}}));
+        eventually("an Event is recorded", || site.must("get events").contains("first"));
+
+        let run = |args: &[&str]| site.run(&[args, &["--kubeconfig", contender.to_str().unwrap()]].concat(), "true");
+        run(&["r"]).assert_exits(0);
+        run(&["l", "--no-wait"]).assert_exits(75);
+        let mut refused = run(&["new", "--create"]);
+        refused.assert_exits(77);
+        assert!(refused.stderr().contains("cannot create resource \"distributedlocks\""), "{}", refused.stderr());
+        site.must("delete dlock --all --timeout=90s");
+        assert!(!site.operator().log().contains("forbidden"), "{}", site.operator().log());
+    }
+
+    fn run_names_the_right_that_it_lacks() {
+        let site = Site::new();
+        site.lock("a", json!({}));
+        let kubeconfig = CLUSTER.kubeconfig_for(&site.namespace, "user").unwrap();
+        for (verb, resource) in [("get", "distributedlocks"), ("create", "lockclaims"), ("list", "lockclaims")] {
+            eventually("the right is named", || {
+                let mut run = site.run(&["a", "--kubeconfig", kubeconfig.to_str().unwrap()], "echo ran");
+                run.assert_exits(77);
+                assert_eq!(run.stdout(), "");
+                run.stderr().contains(&format!("cannot {verb} resource \"{resource}\""))
+            });
+            let verbs = if verb == "create" { "create,patch,delete" } else { verb };
+            site.must(&format!("create role {verb} --verb={verbs} --resource={resource}"));
+            site.must(&format!("create rolebinding {verb} --role={verb} --serviceaccount={}:user", site.namespace));
+        }
+    }
+
+    fn a_lock_reaches_only_the_secrets_and_leases_that_its_author_could() {
+        let site = Site::without_operator(&CLUSTER);
+        account(&site, "distlock-contender");
+        site.must("create role author --verb=* --resource=dlock");
+        site.must("create role own --verb=get,update --resource=secrets,leases --resource-name=own");
+        for role in ["author", "own"] {
+            site.must(&format!("create rolebinding {role} --role={role} --user=author"));
+        }
+        let apply = |spec: &serde_json::Value, dry_run: &str| {
+            let lock = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "DistributedLock", "metadata": {"name": "a"}, "spec": spec});
+            let output = site.kubectl(&["apply", "--as=author", dry_run, "--filename=-"], &lock.to_string());
+            String::from_utf8(output.stderr).unwrap()
+        };
+        let specs = |name: &str| {
+            let (key, url) = (json!({"name": name, "key": "k"}), "redis://a");
+            [
+                json!({"backend": {"sql": {"urlFrom": key}}}),
+                json!({"backend": {"redlock": {"urls": [url, url, url], "passwordFrom": key}}}),
+                json!({"backend": {"redis": {"sentinel": {"urls": [url], "masterName": "m", "passwordFrom": key}}}}),
+                json!({"backend": {"zookeeper": {"url": "a:1", "tls": {"secretName": name}}}}),
+                json!({"key": name}),
+            ]
+        };
+        for (closed, open) in specs("closed").iter().zip(&specs("own")) {
+            eventually("it is refused", || apply(closed, "--dry-run=server").contains("you may not"));
+            assert_eq!(apply(open, "--dry-run=server"), "");
+        }
+
+        // Pointing somebody else's password at another address is as good as reading it.
+        let redis = |url, lease| json!({"leaseDurationSeconds": lease, "backend": {"redis": {"url": url, "passwordFrom": {"name": "closed", "key": "k"}}}});
+        site.lock("a", redis("redis://a", 30));
+        assert!(!apply(&redis("redis://a", 60), "--dry-run=none").contains("you may not"));
+        assert!(apply(&redis("redis://b", 60), "--dry-run=none").contains("you may not"));
+    }
+}

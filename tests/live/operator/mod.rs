@@ -1,0 +1,7 @@
+//! The operator, as its users see it through the API server.
+
+mod access;
+mod holders;
+mod outages;
+mod outsiders;
+mod schema;

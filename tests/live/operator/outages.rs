@@ -1,0 +1,198 @@
+//! The operator, the API server or the store goes away.
+
+use std::{thread, time::Duration};
+
+use distlock::api::{
+    DistributedLock,
+    condition::{ACQUIRED, READY},
+};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use nix::sys::signal::Signal;
+use serde_json::json;
+use xtask::proxy::{Mode, Proxy};
+
+use crate::{
+    harness::{CLUSTER, HOLD, Site, eventually, start_cluster},
+    stores::redis::Redis,
+};
+
+/// The outage that the default lease promises to ride out.
+const OUTAGE: Duration = Duration::from_secs(15);
+
+fn site_behind_proxy() -> (Site<'static>, Proxy, String) {
+    let (site, proxy) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
+    let kubeconfig = CLUSTER.kubeconfig_via(proxy.port()).unwrap();
+    site.start_operator(|command| _ = command.env("KUBECONFIG", &kubeconfig));
+    (site, proxy, kubeconfig.to_str().unwrap().into())
+}
+
+live! {
+    fn with_the_operator_frozen_the_command_stops_before_the_key_expires() {
+        let (site, redis) = (Site::new(), Redis::start());
+        site.lock("l", json!({"leaseDurationSeconds": 6}));
+        site.lock("r", json!({"leaseDurationSeconds": 6, "key": "k", "backend": redis.subject().spec()}));
+        let stubborn = format!("trap '' TERM; {HOLD}");
+        let mut holders = ["l", "r"].map(|lock| site.run(&[lock], &stubborn));
+        holders.iter().for_each(|holder| _ = holder.token());
+        site.operator().freeze().unwrap();
+
+        eventually("both have lapsed", || {
+            let renewed = site.get::<Lease>("distlock-l").unwrap().spec.unwrap().renew_time.unwrap().0;
+            let lapsed = [k8s_openapi::jiff::Timestamp::now() > renewed + Duration::from_secs(6), !redis.query::<bool>(&["EXISTS", "k"])];
+            assert!(lapsed.iter().zip(&holders).all(|(lapsed, holder)| !(*lapsed && holder.is_working())), "{lapsed:?}");
+            lapsed == [true, true]
+        });
+        holders.iter_mut().for_each(|holder| holder.assert_exits(76));
+        site.operator().thaw().unwrap();
+        ["l", "r"].iter().for_each(|lock| site.hold(lock).finish());
+    }
+
+    fn fifteen_seconds_without_the_api_server_or_the_store_disturb_nobody() {
+        let ((site, api, kubeconfig), redis) = (site_behind_proxy(), Redis::start());
+        let (direct, store) = (Site::new(), Proxy::start(redis.port).unwrap());
+        site.lock("a", json!({}));
+        direct.lock("a", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
+        let mut holders = [site.run(&["a", "--kubeconfig", &kubeconfig], HOLD), direct.contend("a")];
+        holders.iter().for_each(|holder| _ = holder.token());
+        let mut waiter = site.run(&["a", "--kubeconfig", &kubeconfig], "true");
+        site.until("a", |status| status.waiting == Some(1));
+
+        [&api, &store].iter().for_each(|proxy| proxy.set(Mode::Swallow));
+        thread::sleep(OUTAGE);
+        [&api, &store].iter().for_each(|proxy| proxy.set(Mode::Forward));
+        [&site, &direct].iter().for_each(|site| site.until_renewed("a", 2));
+        holders.iter_mut().for_each(|holder| holder.finish());
+        waiter.assert_exits(0);
+    }
+
+    fn watches_that_go_silent_lose_no_holder_and_no_hand_off() {
+        let (site, proxy, kubeconfig) = site_behind_proxy();
+        site.lock("a", json!({}));
+        let mut holder = site.run(&["a", "--kubeconfig", &kubeconfig], HOLD);
+        holder.token();
+        let mut waiter = site.run(&["a", "--kubeconfig", &kubeconfig], "true");
+        site.until("a", |status| status.waiting == Some(1));
+        proxy.stall_open();
+        site.until_renewed("a", 2);
+        holder.finish();
+        waiter.assert_exits(0);
+    }
+
+    fn a_standby_takes_over_from_a_leader_that_stops_or_hangs() {
+        let site = Site::new();
+        site.lock("a", json!({"leaseDurationSeconds": 15}));
+        let mut holder = site.hold("a");
+        let standby = site.extra_operator(|_| {});
+        standby.wait_until("it stands by", || standby.log().contains("standing by")).unwrap();
+        site.operator().freeze().unwrap();
+        site.until_renewed("a", 2);
+
+        site.operator().thaw().unwrap();
+        site.operator().wait_until("it stands down", || site.operator().log().contains("standing by")).unwrap();
+        standby.signal(Signal::SIGTERM).unwrap();
+        assert!(standby.wait().unwrap().success());
+        site.until_renewed("a", 1);
+        holder.finish();
+    }
+
+    fn a_release_while_the_operator_is_away_is_honoured_at_its_return() {
+        let site = Site::new();
+        site.lock("a", json!({"leaseDurationSeconds": 600}));
+        let (mut holder, waiter) = (site.hold("a"), site.contend("a"));
+        site.until("a", |status| status.waiting == Some(1));
+        site.operator().kill().unwrap();
+        holder.finish();
+        site.operator().restart().unwrap();
+        waiter.token();
+    }
+
+    fn faults_are_named_heal_and_disturb_no_other_lock() {
+        let (site, redis) = (Site::new(), Redis::start());
+        let proxy = Proxy::start(redis.port).unwrap();
+        let via_proxy = json!({"redis": {"url": format!("redis://default:hunter2@127.0.0.1:{}", proxy.port())}});
+        site.lock("healthy", json!({"leaseDurationSeconds": 5}));
+        let mut holder = site.hold("healthy");
+
+        proxy.set(Mode::Swallow);
+        let standing = json!({"holder": "x"});
+        (0..50).for_each(|n| site.lock(&format!("silent-{n}"), json!({"backend": via_proxy, "holderPolicy": standing})));
+        site.lock("secret", json!({"backend": {"redis": {"urlFrom": {"name": "s", "key": "url"}}}, "holderPolicy": standing}));
+        assert!(site.until_reason("secret", READY, "SecretUnavailable").contains("no Secret s"));
+        site.secret("s", &[("uri", "")]);
+        eventually("the key is named", || site.until_reason("secret", READY, "SecretUnavailable").contains("no key \"url\""));
+        site.until_reason("silent-49", READY, "StoreUnreachable");
+        site.until_reason("silent-49", ACQUIRED, "StoreUnreachable");
+
+        site.secret("s", &[("url", &format!("{}\r\n", redis.url().replace("redis", "Redis")))]);
+        site.until_reason("secret", ACQUIRED, "Held");
+        proxy.set(Mode::Forward);
+        site.until_reason("silent-49", ACQUIRED, "Held");
+        site.until_reason("silent-49", READY, "StoreAnswers");
+        holder.finish();
+        assert!(!(site.operator().log() + &site.must("get events")).contains("hunter2"));
+    }
+
+    fn a_holder_outlives_its_secret_and_the_lock_goes_without_it() {
+        let (site, redis) = (Site::new(), Redis::start());
+        site.secret("s", &[("url", &redis.url())]);
+        site.lock("a", json!({"backend": {"redis": {"urlFrom": {"name": "s", "key": "url"}}}, "leaseDurationSeconds": 5}));
+        let mut holder = site.hold("a");
+        site.delete::<Secret>("s");
+        site.until_reason("a", READY, "SecretUnavailable");
+        site.until_renewed("a", 5);
+
+        site.operator().restart().unwrap();
+        site.delete::<DistributedLock>("a");
+        holder.assert_exits(76);
+        eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
+    }
+
+    fn a_namespace_in_use_can_be_deleted() {
+        let cluster = start_cluster();
+        let _controllers = cluster.start_controller_manager().unwrap();
+        let site = Site::without_operator(&cluster);
+        let mut command = std::process::Command::new(crate::harness::DISTLOCK);
+        cluster.aim(command.arg("operator"));
+        let _operator = xtask::process::Server::spawn("operator", command, &site.folder.path().join("log")).unwrap();
+        site.lock("a", json!({"leaseDurationSeconds": 5}));
+        site.lock("b", json!({"holderPolicy": {"holder": "x"}}));
+        let (mut holder, mut waiter) = (site.hold("a"), site.contend("a"));
+        site.claim("by-hand", json!({"lock": "b"}));
+        site.until("a", |status| status.waiting == Some(1));
+
+        site.must(&format!("delete namespace {} --timeout=90s", site.namespace));
+        holder.assert_exits(76);
+        assert!(waiter.exit_code() != 0 && !waiter.has_started());
+    }
+
+    fn an_unreadable_object_or_an_old_crd_stops_no_other_lock() {
+        let cluster = start_cluster();
+        let site = Site::on(&cluster);
+        let edit_crd = |kind: &str, operation: &str, path: &str| {
+            let patch = format!(r#"[{{"op":"{operation}","path":"/spec/versions/0/schema/openAPIV3Schema/properties/{path}"}}]"#);
+            site.must(&format!("patch crd/{kind}.distlock.dev --type=json --patch={patch}"));
+        };
+        edit_crd("distributedlocks", "remove", "spec/properties/backend/properties/sql/properties/recipe/enum");
+        edit_crd("lockclaims", "remove", "spec/properties/mode/enum");
+        let odd = json!({"spec": {"backend": {"sql": {"url": "mysql://a", "recipe": "Future"}}}});
+        let apply = |kind: &str, mut body: serde_json::Value| {
+            (body["apiVersion"], body["kind"], body["metadata"]) = (json!("distlock.dev/v1alpha1"), json!(kind), json!({"name": "odd"}));
+            eventually("the looser schema applies", || site.kubectl(&["apply", "--filename=-"], &body.to_string()).status.success());
+        };
+        apply("DistributedLock", odd);
+        apply("LockClaim", json!({"spec": {"lock": "good", "mode": "Future"}}));
+        site.lock("good", json!({"leaseDurationSeconds": 8}));
+        let mut holder = site.hold("good");
+        site.operator().restart().unwrap();
+        site.until_renewed("good", 2);
+        assert!(site.must("get dlock/odd dclaim/odd --output=yaml").matches("reason: InvalidSpec").count() == 3);
+        site.must("delete dlock/odd dclaim/odd --timeout=90s");
+        holder.finish();
+
+        edit_crd("distributedlocks", "remove", "status/properties/tenure");
+        eventually("the operator names the field", || {
+            site.run(&["good", "-w", "1"], "true").exit_code();
+            site.operator().log().contains("status.tenure")
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! What the API server accepts, refuses and shows.
+
+use std::{fs, process::Command};
+
+use distlock::api::{DistributedLock, LockClaim};
+use serde_json::{Value, json};
+
+use crate::harness::{CLUSTER, DISTLOCK, Site};
+
+#[track_caller]
+fn assert_refused(site: &Site, name: &str, spec: Value, words: &str) {
+    let error = site.try_apply::<DistributedLock>(name, json!({"spec": spec})).err();
+    assert!(error.as_ref().is_some_and(|error| error.contains(words)), "{spec}: {error:?}");
+}
+
+fn contains(whole: &Value, part: &Value) -> bool {
+    part.as_object().map_or(whole == part, |fields| fields.iter().all(|(name, it)| contains(&whole[name], it)))
+}
+
+live! {
+    fn a_bad_spec_is_refused_by_naming_the_field() {
+        let site = Site::without_operator(&CLUSTER);
+        let secret = json!({"name": "a", "key": "b"});
+        for (spec, words) in [
+            (json!({"leaseDurationSeconds": 1}), "spec.leaseDurationSeconds"),
+            (json!({"leaseDurationSeconds": 86401}), "spec.leaseDurationSeconds"),
+            (json!({"holderPolicy": {"holder": ""}}), "spec.holderPolicy.holder"),
+            (json!({"holderPolicy": {"maxHolders": 0}}), "spec.holderPolicy.maxHolders"),
+            (json!({"backend": {}}), "spec.backend"),
+            (json!({"backend": {"kubernetes": {}, "memcached": {"url": "a:1"}}}), "exactly one of kubernetes"),
+            (json!({"backend": {"redis": {}}}), "spec.backend.redis"),
+            (json!({"backend": {"redis": {"url": "redis://a", "urlFrom": secret}}}), "spec.backend.redis"),
+            (json!({"backend": {"redis": {"urlFrom": {"name": "other/a", "key": "b"}}}}), "urlFrom.name"),
+            (json!({"backend": {"redlock": {"urls": ["redis://a", "redis://b"]}}}), "spec.backend.redlock.urls"),
+            (json!({"backend": {"sql": {"url": "mysql://a", "recipe": "Hopeful"}}}), "spec.backend.sql.recipe"),
+            (json!({"backend": {"zookeeper": {"url": "a:1"}}, "key": "no-slash"}), "spec.key"),
+            (json!({"key": "order:lock"}), "spec.key"),
+            (json!({"key": "k".repeat(1025), "backend": {"redis": {"url": "redis://a"}}}), "spec.key"),
+        ] {
+            assert_refused(&site, "a", spec, words);
+        }
+        assert_refused(&site, &"a".repeat(64), json!({}), "metadata.name");
+
+        // A lenient client has the unknown backend pruned, which must not leave a Lease in its place.
+        let unknown = "{apiVersion: distlock.dev/v1alpha1, kind: DistributedLock, metadata: {name: a}, spec: {backend: {etcd: {}}}}";
+        let output = site.kubectl(&["apply", "--validate=false", "--filename=-"], &format!("---\n{unknown}"));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("exactly one of kubernetes"));
+    }
+
+    fn what_identifies_a_lock_cannot_change() {
+        let site = Site::without_operator(&CLUSTER);
+        let sql = |url, table, recipe| json!({"backend": {"sql": {"url": url, "table": table, "recipe": recipe}}});
+        site.lock("a", sql("mysql://a", "t", "UniqueRow"));
+        site.lock("a", sql("mysql://b", "t", "UniqueRow"));
+        assert_refused(&site, "a", sql("mysql://b", "u", "UniqueRow"), "table cannot change");
+        assert_refused(&site, "a", sql("mysql://b", "t", "Optimistic"), "recipe cannot change");
+        assert_refused(&site, "a", json!({}), "kind of backend cannot change");
+        site.lock("keyless", json!({}));
+        assert_refused(&site, "keyless", json!({"key": "k"}), "spec.key");
+        site.lock("keyed", json!({"key": "k"}));
+        assert_refused(&site, "keyed", json!({"key": "l"}), "spec.key");
+        assert_refused(&site, "keyed", json!({}), "spec.key");
+        site.claim("c", json!({"lock": "a"}));
+        let error = site.try_apply::<LockClaim>("c", json!({"spec": {"lock": "b"}})).unwrap_err();
+        assert!(error.contains("lock cannot change"), "{error}");
+    }
+
+    fn every_example_is_stored_whole() {
+        let site = Site::without_operator(&CLUSTER);
+        let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+        let text: Vec<_> = examples.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
+        let manifests = text.iter().flat_map(|text| serde_saphyr::from_multiple::<Value>(text).unwrap());
+        let ours: Vec<_> = manifests.filter(|manifest| manifest["apiVersion"] == "distlock.dev/v1alpha1").collect();
+        assert!(ours.len() >= text.len());
+        for manifest in ours {
+            let output = site.kubectl(&["create", "--dry-run=server", "--output=json", "--filename=-"], &manifest.to_string());
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            assert!(contains(&serde_json::from_slice(&output.stdout).unwrap(), &manifest), "{manifest}");
+        }
+    }
+
+    fn kubectl_shows_defaults_columns_and_descriptions() {
+        let site = Site::without_operator(&CLUSTER);
+        site.must(concat!("apply --filename=", env!("CARGO_MANIFEST_DIR"), "/examples/lock.yaml"));
+        let lock: Value = serde_json::from_str(&site.must("get dlock/migrate --output=json")).unwrap();
+        let spec = json!({"backend": {"kubernetes": {}}, "leaseDurationSeconds": 30, "holderPolicy": {"maxHolders": 1}});
+        assert_eq!((&lock["spec"], &lock["status"]), (&spec, &json!({"observedGeneration": -1})));
+
+        site.start_operator(|_| {});
+        site.claim("freeze", json!({"lock": "migrate"}));
+        site.claim("other", json!({"lock": "other"}));
+        site.must("wait dclaim/freeze --for=condition=Granted --timeout=90s");
+        let table = site.must("get dlock");
+        let cells: Vec<_> = table.split_whitespace().collect();
+        assert_eq!(cells[..10], ["NAME", "BACKEND", "HOLDER", "EXPIRES", "WAITING", "READY", "AGE", "migrate", "kubernetes", "freeze"]);
+        assert_eq!(cells[11..13], ["0", "True"]);
+        assert_eq!(site.must("get dclaim --field-selector=spec.lock=migrate --output=name").trim(), "lockclaim.distlock.dev/freeze");
+        assert!(site.must("explain dlock.spec.holderPolicy.holder").contains("standing holder"));
+    }
+}
+
+#[test]
+fn the_crds_command_prints_the_stored_crds() {
+    let stored =
+        concat!(include_str!("../../../crds/distributedlocks.yaml"), include_str!("../../../crds/lockclaims.yaml"));
+    assert_eq!(Command::new(DISTLOCK).arg("crds").output().unwrap().stdout, stored.as_bytes());
+}
