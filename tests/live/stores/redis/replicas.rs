@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::*;
+use crate::harness::Site;
 
 live! {
     fn a_grant_waits_for_a_frozen_replica_but_not_for_ever() {
@@ -48,6 +49,20 @@ live! {
                 overtook
             })
         });
+    }
+
+    fn a_holder_is_renewed_while_the_next_grant_waits_for_a_frozen_replica() {
+        let (primary, site) = (Redis::start(), Site::new());
+        let replica = primary.start_replica();
+        let policy = json!({"maxHolders": 2});
+        site.lock("a", json!({"backend": primary.subject().spec(), "leaseDurationSeconds": 5, "holderPolicy": policy}));
+        let mut first = site.hold("a");
+        replica.server.freeze().unwrap();
+
+        let mut second = site.hold("a");
+        assert!(second.token() > first.token());
+        first.finish();
+        second.finish();
     }
 
     fn grants_pause_when_a_replica_leaves_and_then_go_on() {
