@@ -52,11 +52,13 @@ pub struct Greeting {
 
 struct Request {
     commands: Pipeline,
-    reply: oneshot::Sender<Result<Vec<Value>, Fault>>,
+    reply: oneshot::Sender<Vec<Value>>,
 }
 
 struct State {
     greeting: OnceLock<Greeting>,
+    /// Why the link ended, for every call that it left unanswered.
+    fault: OnceLock<Fault>,
     debt: Mutex<Debt>,
 }
 
@@ -103,8 +105,10 @@ impl Link {
         let (reply, replied) = oneshot::channel();
         self.state.owe();
         _ = self.requests.send(Request { commands, reply });
-        let endpoint = self.endpoint.clone();
-        async move { replied.await.unwrap_or_else(|_| Err(failure::disconnected(&endpoint.address))) }
+        let (endpoint, state) = (self.endpoint.clone(), self.state.clone());
+        async move {
+            replied.await.map_err(|_| state.fault.get_or_init(|| failure::disconnected(&endpoint.address)).clone())
+        }
     }
 
     pub fn greeting(&self) -> Greeting {
@@ -114,7 +118,7 @@ impl Link {
     fn dial(endpoint: Arc<Endpoint>, changes: Option<Changes>) -> Self {
         let (requests, queue) = mpsc::unbounded_channel();
         let debt = Mutex::new(Debt { replies: 0, since: Instant::now() });
-        let state = Arc::new(State { greeting: OnceLock::new(), debt });
+        let state = Arc::new(State { greeting: OnceLock::new(), fault: OnceLock::new(), debt });
         tokio::spawn(serve(endpoint.clone(), changes, state.clone(), queue));
         Self { endpoint, requests, state }
     }
@@ -155,28 +159,27 @@ async fn serve(
     mut queue: mpsc::UnboundedReceiver<Request>,
 ) {
     let closed = Arc::new(Notify::new());
-    let (connection, greeting) = match within_deadline(&endpoint, connect(&endpoint, &changes, &closed)).await {
-        Ok(connected) => connected,
-        Err(fault) => {
-            queue.close();
-            while let Some(request) = queue.recv().await {
-                _ = request.reply.send(Err(fault.clone()));
+    match within_deadline(&endpoint, connect(&endpoint, &changes, &closed)).await {
+        Ok((connection, greeting)) => {
+            _ = state.greeting.set(greeting);
+            let requests = stream::poll_fn(|context| queue.poll_recv(context)).map(Ok);
+            let relay = |request| relay(&endpoint, connection.clone(), &state, request);
+            tokio::select! {
+                biased;
+                _ = requests.try_for_each_concurrent(None, relay) => {}
+                () = closed.notified() => {}
             }
-            return;
         }
-    };
-    _ = state.greeting.set(greeting);
-
-    let requests = stream::poll_fn(move |context| queue.poll_recv(context));
-    let relay =
-        requests.map(Ok).try_for_each_concurrent(None, |request| relay(&endpoint, connection.clone(), &state, request));
-    tokio::select! {
-        biased;
-        _ = relay => {}
-        () = closed.notified() => {}
+        Err(fault) => _ = state.fault.set(fault),
     }
+    // Merely dropping the queue could strand a request that is being sent at this moment.
+    queue.close();
+    while queue.recv().await.is_some() {}
+
     // The server's memory of what we read has gone with the connection.
-    changes.inspect(|changes| changes.invalidate_all());
+    if let Some(changes) = changes.filter(|_| state.greeting.get().is_some()) {
+        changes.invalidate_all();
+    }
 }
 
 /// Fails if the connection is of no more use.
@@ -190,11 +193,7 @@ async fn relay(
     // Sent this late, an abandoned acquisition could land after its own release.
     if !reply.is_closed() {
         let values = within_deadline(endpoint, connection.req_packed_commands(&commands, 0, commands.len())).await;
-        let is_broken = values.is_err();
-        _ = reply.send(values);
-        if is_broken {
-            return Err(());
-        }
+        _ = reply.send(values.map_err(|fault| _ = state.fault.set(fault))?);
     }
     state.settle();
     Ok(())
