@@ -21,6 +21,7 @@ on_every_engine! {
     the_server_ends_the_row_lock_of_a_holder_that_vanished
     a_restart_spares_rows_and_stops_the_holder_of_a_row_lock
     a_read_only_server_is_named
+    setting_up_outlasts_the_calls_that_began_it
 }
 
 fn a_write_whose_reply_is_lost_is_found_again(engine: Engine) {
@@ -113,6 +114,7 @@ fn a_restart_spares_rows_and_stops_the_holder_of_a_row_lock(engine: Engine) {
     let mut next = site.hold(&locks[2]);
     assert!(next.token() > pessimistic.token());
     [&mut unique_row, &mut optimistic, &mut next].into_iter().for_each(|holder| holder.finish());
+    assert!(site.hold(&locks[0]).token() > unique_row.token());
 }
 
 fn a_read_only_server_is_named(engine: Engine) {
@@ -134,4 +136,30 @@ fn a_read_only_server_is_named(engine: Engine) {
     assert_fault(renewal, FaultKind::StoreRefused, "read-only");
     assert_fault(inspection, FaultKind::StoreRefused, "read-only");
     eventually("it renews again", || owner.renew().is_ok_and(|renewal| renewal != Renewal::Lost));
+}
+
+fn setting_up_outlasts_the_calls_that_began_it(engine: Engine) {
+    let subject = subject(engine, "UniqueRow");
+    let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
+    proxies[0].set(Mode::DelayReplies(Duration::from_millis(200)));
+    let mut probe = rig.probe(LONG);
+    probe.deadline = Duration::from_secs(1);
+    assert!(probe.acquire().is_err(), "the link is too quick to test this");
+    probe.take();
+}
+
+live! {
+    fn the_holder_of_a_row_lock_is_stopped_once_a_killed_operator_is_back() {
+        let site = Site::new();
+        site.lock("a", json!({"backend": subject(Engine::Postgres, "Pessimistic").spec(), "leaseDurationSeconds": LONG}));
+        let mut holder = site.hold("a");
+        let mut waiter = site.contend("a");
+        site.until("a", |status| status.waiting == Some(1));
+
+        site.operator().restart().unwrap();
+        assert!(waiter.token() > holder.token());
+        assert!(!holder.is_working());
+        holder.assert_exits(76);
+        waiter.finish();
+    }
 }
