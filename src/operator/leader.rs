@@ -44,9 +44,9 @@ impl Election {
     }
 
     pub async fn campaign(&mut self, leadership: &watch::Sender<bool>) {
-        self.bury_predecessor().await;
-        let mut is_first = true;
+        let (mut is_first, mut is_buried) = (true, false);
         loop {
+            is_buried = is_buried || self.bury_predecessor().await.is_some();
             let reply = timeout(CALL_DEADLINE, self.hold.acquire()).await;
             let (leads, retry_in) = match reply {
                 Ok(Ok(Acquisition::Held { .. })) => (true, None),
@@ -76,12 +76,18 @@ impl Election {
     }
 
     /// A leader that ran on this host and has died need not be waited out, which short leases could not afford.
+    /// `None` if a call failed.
     async fn bury_predecessor(&self) -> Option<()> {
-        let lease = transport::call_within(CALL_DEADLINE, self.leases.get(self.name)).await.ok()?;
-        let holder = lease.spec?.holder_identity?;
-        let pid = holder.strip_prefix(&self.host)?.strip_prefix('_')?.parse().ok()?;
-        (kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)).then_some(())?;
-        timeout(CALL_DEADLINE, self.store.hold(self.name, &identity(holder)).release()).await.ok()?.ok()
+        let lease = transport::call_within(CALL_DEADLINE, self.leases.get_opt(self.name)).await.ok()?;
+        let Some(dead) = lease.and_then(|it| it.spec?.holder_identity).filter(|it| self.is_dead_neighbour(it)) else {
+            return Some(());
+        };
+        timeout(CALL_DEADLINE, self.store.hold(self.name, &identity(dead)).release()).await.ok()?.ok()
+    }
+
+    fn is_dead_neighbour(&self, identity: &str) -> bool {
+        let pid = identity.strip_prefix(&self.host).and_then(|rest| rest.strip_prefix('_')?.parse().ok());
+        pid.is_some_and(|pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH))
     }
 }
 

@@ -323,6 +323,7 @@ fn fifteen_seconds_of_outage_disturb_no_holder_however_they_fall() {
     {
         let mut world = world();
         world.edit(|spec| spec.holder_policy.holder = is_standing.then(|| "standing".into()));
+        world.run(100);
         let client = world.contend(FOREVER);
         world.until(|world| acquired_reason(world) == "Held" && world.is_working(client) != is_standing);
         world.run(offset);

@@ -139,7 +139,7 @@ impl Demo<'_> {
 
 kubectl get dlock
 distlock run migrate -- sleep 30 &
-distlock status migrate
+kubectl get dlock,dclaim
 distlock run migrate -- echo my turn
 
 The operator's log is {}",
