@@ -49,8 +49,8 @@ spec:
       openAPIV3Schema:
         description: >-
           A lock that the distlock operator acquires and renews in a store on behalf of
-          its holders. Take it with `distlock run`, a LockClaim or
-          `spec.holderPolicy.holder`.
+          its holders. Take it with `distlock run`, the pod label `distlock.dev/lock`, a
+          LockClaim or `spec.holderPolicy.holder`.
         properties:
           spec:
             default: {}
@@ -564,6 +564,15 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  maxHoldSeconds:
+                    description: >-
+                      A holder is stopped this long after its grant. By default there is no limit. An
+                      edit applies to present holders too.
+                    format: int32
+                    maximum: 31622400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   maxHolders:
                     default: 1
                     description: >-
@@ -573,7 +582,20 @@ spec:
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
+                  minHoldSeconds:
+                    description: >-
+                      The lock stays taken this long after a grant, however soon the holder ends. An
+                      edit applies to present holders too.
+                    format: int32
+                    maximum: 31622400.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .minHoldSeconds
+                  message: minHoldSeconds may not be above maxHoldSeconds
+                  rule: "!has(self.minHoldSeconds) || !has(self.maxHoldSeconds) || self.minHoldSeconds <= self.maxHoldSeconds"
               key:
                 description: >-
                   The key, row, path or Lease name in the store, used exactly as given. Defaults
@@ -632,6 +654,23 @@ spec:
                 - id
                 - leaseSeconds
                 type: object
+              completed:
+                description: The last 64 `once` IDs that succeeded, oldest first.
+                items:
+                  description: Work that has succeeded, and is not to run again.
+                  properties:
+                    fencingToken:
+                      description: The token of the grant under which it succeeded.
+                      pattern: ^[0-9]{1,19}$
+                      type: string
+                    id:
+                      description: The claim's `once` ID.
+                      type: string
+                  required:
+                  - fencingToken
+                  - id
+                  type: object
+                type: array
               conditions:
                 description: "`Ready`: the spec is valid and the store answers. `Acquired`: somebody holds through this resource; where `holderPolicy.holder` is set, that very holder does."
                 items:
@@ -679,6 +718,41 @@ spec:
                 nullable: true
                 pattern: ^[0-9]{1,19}$
                 type: string
+              history:
+                description: The last 5 holds that ended, oldest first.
+                items:
+                  description: A hold that has ended.
+                  properties:
+                    acquiredAt:
+                      description: When it was granted.
+                      format: date-time
+                      type: string
+                    endedAt:
+                      description: When the operator knew that it had stopped.
+                      format: date-time
+                      type: string
+                    fencingToken:
+                      description: Its fencing token.
+                      pattern: ^[0-9]{1,19}$
+                      type: string
+                    forcedBy:
+                      description: Who forced its release, in their own words.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The holder's display name.
+                      type: string
+                    outcome:
+                      description: "`Released`, `AssumedStopped`, or why it was asked to stop."
+                      type: string
+                  required:
+                  - acquiredAt
+                  - endedAt
+                  - fencingToken
+                  - name
+                  - outcome
+                  type: object
+                type: array
               holder:
                 description: The longest-standing holder. Absent when nobody holds through this resource.
                 nullable: true
@@ -707,14 +781,22 @@ spec:
                       format: date-time
                       type: string
                     fencingToken:
-                      description: This grant's fencing token.
+                      description: This grant's fencing token; 0 for a pod that started without a grant.
                       pattern: ^[0-9]{1,19}$
                       type: string
+                    finished:
+                      description: True when it has ended, and only `minHoldSeconds` keeps its place taken.
+                      type: boolean
+                    forcedBy:
+                      description: Who forced its release, in their own words.
+                      nullable: true
+                      type: string
                     keepAlive:
-                      description: "`Heartbeat` holders are cleared when they go silent. `Manual` ones hold until a person ends them."
+                      description: "`Heartbeat` holders are cleared when they go silent. `Pod` ones hold until their pod has ended. `Manual` ones hold until a person or a time limit ends them."
                       enum:
                       - Manual
                       - Heartbeat
+                      - Pod
                       type: string
                     leaseMilliseconds:
                       description: The lease, fixed for the length of this grant.
@@ -728,6 +810,27 @@ spec:
                       type: string
                     name:
                       description: The holder's display name.
+                      type: string
+                    node:
+                      description: That pod's node, once it has one.
+                      nullable: true
+                      type: string
+                    once:
+                      description: The claim's `once` ID.
+                      nullable: true
+                      type: string
+                    pod:
+                      description: The pod that holds through its label.
+                      nullable: true
+                      type: string
+                    podGraceSeconds:
+                      description: That pod's termination grace period.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    podUID:
+                      description: That pod's UID.
+                      nullable: true
                       type: string
                     silence:
                       description: >-
@@ -754,6 +857,16 @@ spec:
                         lease has run out.
                       nullable: true
                       type: string
+                    ttlSeconds:
+                      description: The claim's time limit, from `acquiredAt`.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    waitedMilliseconds:
+                      default: 0
+                      description: How long the operator that granted it had seen it wait.
+                      format: int64
+                      type: integer
                   required:
                   - acquiredAt
                   - expiresAt
@@ -786,6 +899,11 @@ spec:
                 description: The standing holder's place in the queue.
                 nullable: true
                 properties:
+                  ended:
+                    description: >-
+                      True once `maxHoldSeconds` has ended its hold. It queues again only under
+                      another name.
+                    type: boolean
                   holder:
                     description: The value of `holderPolicy.holder` that queued.
                     type: string

@@ -50,10 +50,11 @@ spec:
                 type: string
               keepAlive:
                 default: Manual
-                description: "`Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. Cannot change."
+                description: "`Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. `Pod`: holds until its pod has ended; the operator files these. Cannot change."
                 enum:
                 - Manual
                 - Heartbeat
+                - Pod
                 type: string
                 x-kubernetes-validations:
                 - message: keepAlive cannot change; create another claim
@@ -77,14 +78,72 @@ spec:
                 x-kubernetes-validations:
                 - message: mode cannot change; create another claim
                   rule: self == oldSelf
+              once:
+                description: >-
+                  Names work that is to succeed once. While the lock's `status.completed` lists
+                  it, the claim is answered `AlreadyDone`. Cannot change.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: once cannot change; create another claim
+                  rule: self == oldSelf
+              pod:
+                description: The pod for which the operator filed this claim. Cannot change.
+                nullable: true
+                properties:
+                  graceSeconds:
+                    description: Its termination grace period, which must be waited out if it vanishes.
+                    format: int32
+                    type: integer
+                  name:
+                    description: The pod's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  uid:
+                    description: The pod's UID. Names are used again.
+                    maxLength: 64
+                    type: string
+                required:
+                - graceSeconds
+                - name
+                - uid
+                type: object
+                x-kubernetes-validations:
+                - message: pod cannot change; create another claim
+                  rule: self == oldSelf
               priority:
                 default: 0
                 description: Higher goes first; among equals, first come. It never stops a holder.
                 format: int32
                 type: integer
+              ttlSeconds:
+                description: >-
+                  Once granted, it holds until it is deleted or this time is up, and needs no
+                  heartbeat. Cannot change.
+                format: int32
+                maximum: 31622400.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+                x-kubernetes-validations:
+                - message: ttlSeconds cannot change; create another claim
+                  rule: self == oldSelf
             required:
             - lock
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .pod
+              message: "pod goes with keepAlive: Pod, and without ttlSeconds"
+              rule: >-
+                has(self.pod) == (self.keepAlive == 'Pod') && !(has(self.pod) &&
+                has(self.ttlSeconds))
+            - message: once and ttlSeconds cannot be added or removed; create another claim
+              rule: >-
+                has(self.once) == has(oldSelf.once) && has(self.ttlSeconds) ==
+                has(oldSelf.ttlSeconds)
           status:
             default: {}
             description: The operator's answer. Written by the operator alone.
@@ -127,7 +186,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               ended:
-                description: True once a Heartbeat claim has lost its hold. It is never granted again.
+                description: True once it has lost its hold for good. It is never granted again.
                 nullable: true
                 type: boolean
               fencingToken:

@@ -2,9 +2,10 @@
 
 use std::{error::Error, fmt::Debug, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Config, Resource,
+    api::Patch,
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -61,21 +62,57 @@ pub fn watch<K>(api: Api<K>, fields: &str) -> impl Stream<Item = Result<Event<K>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let events = watcher(api, watcher::Config::default().fields(fields).timeout(WATCH_SECONDS)).boxed();
-    futures::stream::unfold((events, false), |(mut events, failed)| async move {
-        if failed {
+    watch_selected(api, watcher::Config::default().fields(fields))
+}
+
+pub fn watch_selected<K>(
+    api: Api<K>,
+    selection: watcher::Config,
+) -> impl Stream<Item = Result<Event<K>, ApiError>> + Send
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let start = move || watcher(api.clone(), selection.clone().timeout(WATCH_SECONDS)).boxed();
+    let watch = Watch { events: start(), start, page_deadline: CALL_DEADLINE, is_listing: true, has_failed: false };
+    futures::stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+}
+
+struct Watch<K, F> {
+    start: F,
+    events: Events<K>,
+    /// Doubles each time that it is missed, as a page may truly take that long.
+    page_deadline: Duration,
+    is_listing: bool,
+    has_failed: bool,
+}
+
+type Events<K> = BoxStream<'static, Result<Event<K>, watcher::Error>>;
+
+impl<K, F: Fn() -> Events<K>> Watch<K, F> {
+    async fn next(&mut self) -> Option<Result<Event<K>, ApiError>> {
+        if self.has_failed {
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
-        let event = events.next().await?.map_err(|error| match error {
+        let deadline = if self.is_listing { self.page_deadline } else { Duration::MAX };
+        let Ok(event) = tokio::time::timeout(deadline, self.events.next()).await else {
+            (self.events, self.page_deadline) = ((self.start)(), (2 * deadline).min(4 * CALL_DEADLINE));
+            return Some(Err(ApiError::Unavailable("no reply in time".into())));
+        };
+        let event = event?.map_err(|error| match error {
             watcher::Error::InitialListFailed(error)
             | watcher::Error::WatchStartFailed(error)
             | watcher::Error::WatchFailed(error) => error.into(),
             watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
             other => ApiError::Unavailable(other.to_string()),
         });
-        let failed = event.is_err();
-        Some((event, (events, failed)))
-    })
+        match event {
+            Ok(Event::Init) => self.is_listing = true,
+            Ok(Event::InitDone) => (self.is_listing, self.page_deadline) = (false, CALL_DEADLINE),
+            _ => {}
+        }
+        self.has_failed = event.is_err();
+        Some(event)
+    }
 }
 
 /// Follows one object: `None` whenever it is found not to exist.
@@ -100,6 +137,10 @@ where
             Err(error) => Some(Err(error)),
         })
     })
+}
+
+pub fn json_patch(operations: serde_json::Value) -> Result<Patch<()>, ApiError> {
+    serde_json::from_value(operations).map(Patch::Json).map_err(|error| ApiError::Invalid(root_cause(&error)))
 }
 
 /// An object's resourceVersion as a number. Within one kind, a later write has a higher one.

@@ -1,11 +1,14 @@
 //! `LockClaim`: one contender's request, and the annotations through which its client speaks.
 
+// Each printer column repeats `type_`, which clippy takes for a slip.
+#![allow(clippy::duplicated_attributes)]
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FencingToken,
+    FencingToken, MAX_HOLD_SECONDS,
     condition::{Condition, GRANTED},
 };
 
@@ -17,6 +20,14 @@ pub mod annotation {
     pub const TICKET: &str = "distlock.dev/ticket";
     /// The UID of a claim whose work has stopped: this claim's own, or that of one that was deleted under its client.
     pub const RELEASED: &str = "distlock.dev/released";
+    /// Beside `RELEASED`: the work succeeded, so its `once` ID is to be recorded.
+    pub const SUCCEEDED: &str = "distlock.dev/succeeded";
+    /// Beside `RELEASED`: the statement is this person's, not the holder's own.
+    pub const ASSUMED_STOPPED_BY: &str = "distlock.dev/assumed-stopped-by";
+    /// This person asks that the holder be stopped.
+    pub const FORCED_BY: &str = "distlock.dev/forced-by";
+    /// The claim asks for no hold, but that the entry of `status.completed` with this fencing token be dropped.
+    pub const FORGET: &str = "distlock.dev/forget";
 }
 
 /// Which lock is wanted, and how.
@@ -37,6 +48,13 @@ pub mod annotation {
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Granted\")].reason"),
     printcolumn(name = "Token", type_ = "string", json_path = ".status.fencingToken"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(
+    validation = Rule::new("has(self.pod) == (self.keepAlive == 'Pod') && !(has(self.pod) && has(self.ttlSeconds))")
+        .field_path(".pod")
+        .message("pod goes with keepAlive: Pod, and without ttlSeconds"),
+    validation = Rule::new("has(self.once) == has(oldSelf.once) && has(self.ttlSeconds) == has(oldSelf.ttlSeconds)")
+        .message("once and ttlSeconds cannot be added or removed; create another claim")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct LockClaimSpec {
@@ -59,13 +77,47 @@ pub struct LockClaimSpec {
     #[serde(default)]
     pub priority: i32,
 
-    /// `Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. Cannot change.
+    /// `Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. `Pod`: holds until its pod has ended; the operator files these. Cannot change.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("keepAlive cannot change; create another claim"))]
     pub keep_alive: KeepAlive,
+
+    /// Once granted, it holds until it is deleted or this time is up, and needs no heartbeat. Cannot change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_HOLD_SECONDS))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("ttlSeconds cannot change; create another claim"))]
+    pub ttl_seconds: Option<i32>,
+
+    /// Names work that is to succeed once. While the lock's `status.completed` lists it, the claim is answered `AlreadyDone`. Cannot change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_ONCE_LENGTH))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("once cannot change; create another claim"))]
+    pub once: Option<String>,
+
+    /// The pod for which the operator filed this claim. Cannot change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("pod cannot change; create another claim"))]
+    pub pod: Option<ClaimPod>,
 }
 
 pub const MAX_HOLDER_LENGTH: usize = 253;
+pub const MAX_ONCE_LENGTH: usize = 253;
+
+/// A pod in the claim's namespace.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimPod {
+    /// The pod's name.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+
+    /// The pod's UID. Names are used again.
+    #[schemars(length(max = 64))]
+    pub uid: String,
+
+    /// Its termination grace period, which must be waited out if it vanishes.
+    pub grace_seconds: i32,
+}
 
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
@@ -79,6 +131,7 @@ pub enum KeepAlive {
     #[default]
     Manual,
     Heartbeat,
+    Pod,
 }
 
 /// The operator's answer. Written by the operator alone.
@@ -102,7 +155,7 @@ pub struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease_milliseconds: Option<i64>,
 
-    /// True once a Heartbeat claim has lost its hold. It is never granted again.
+    /// True once it has lost its hold for good. It is never granted again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<bool>,
 

@@ -23,6 +23,34 @@ pub mod reason {
     pub const RENEWAL_FAILED: &str = "RenewalFailed";
     pub const CLAIM_DELETED: &str = "ClaimDeleted";
     pub const HEARTBEAT_MISSED: &str = "HeartbeatMissed";
+    pub const MIN_HOLD: &str = "MinHold";
+    pub const MAX_HOLD_EXCEEDED: &str = "MaxHoldExceeded";
+    pub const TTL_EXPIRED: &str = "TtlExpired";
+    pub const FORCED_RELEASE: &str = "ForcedRelease";
+    pub const ASSUMED_STOPPED: &str = "AssumedStopped";
+    pub const POD_GONE: &str = "PodGone";
+    pub const NOT_GRANTED: &str = "NotGranted";
+    pub const ALREADY_DONE: &str = "AlreadyDone";
+    pub const RELEASED: &str = "Released";
+
+    /// Why a hold ended or is ending, for people.
+    pub fn explain(why: &str) -> &str {
+        match why {
+            KEY_LOST => "the store no longer shows our key",
+            RENEWAL_FAILED => "the key could not be renewed in the store",
+            CLAIM_DELETED => "its claim was deleted",
+            HEARTBEAT_MISSED => "no heartbeat came for a whole lease",
+            LOCK_REPLACED => "the lock was deleted and created again",
+            MAX_HOLD_EXCEEDED => "it held for longer than maxHoldSeconds",
+            TTL_EXPIRED => "its time is up",
+            FORCED_RELEASE => "its release was forced",
+            ASSUMED_STOPPED => "a person stated that it has stopped",
+            POD_GONE => "its pod is gone, with no word from the kubelet that its containers have stopped",
+            NOT_GRANTED => "its pod started without waiting for the lock",
+            RELEASED => "it released the lock",
+            other => other,
+        }
+    }
 }
 
 /// One aspect of the resource's state.

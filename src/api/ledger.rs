@@ -1,11 +1,17 @@
 //! A lock's status. It is the record of who holds, and a write to it is the only point at which a grant commits.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FencingToken, KeepAlive, Mode, condition::Condition, timing::Lease};
+use super::{
+    FencingToken, KeepAlive, Mode,
+    condition::{Condition, reason},
+    timing::{Lease, seconds},
+};
 
 /// Who holds the lock. Written by the operator alone.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +73,49 @@ pub struct Ledger {
     /// The standing holder's place in the queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing: Option<StandingPlace>,
+
+    /// The last 64 `once` IDs that succeeded, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub completed: Vec<Completion>,
+
+    /// The last 5 holds that ended, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastHold>,
+}
+
+/// Work that has succeeded, and is not to run again.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Completion {
+    /// The claim's `once` ID.
+    pub id: String,
+
+    /// The token of the grant under which it succeeded.
+    pub fencing_token: FencingToken,
+}
+
+/// A hold that has ended.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PastHold {
+    /// The holder's display name.
+    pub name: String,
+
+    /// Its fencing token.
+    pub fencing_token: FencingToken,
+
+    /// When it was granted.
+    pub acquired_at: MicroTime,
+
+    /// When the operator knew that it had stopped.
+    pub ended_at: MicroTime,
+
+    /// `Released`, `AssumedStopped`, or why it was asked to stop.
+    pub outcome: String,
+
+    /// Who forced its release, in their own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced_by: Option<String>,
 }
 
 /// One grant.
@@ -84,17 +133,45 @@ pub struct Holder {
     #[serde(default, rename = "claimUID", skip_serializing_if = "Option::is_none")]
     pub claim_uid: Option<String>,
 
+    /// The pod that holds through its label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+
+    /// That pod's UID.
+    #[serde(default, rename = "podUID", skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
+
+    /// That pod's node, once it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+
+    /// That pod's termination grace period.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_grace_seconds: Option<i32>,
+
     /// Whether it holds alone or beside other Shared holders.
     pub mode: Mode,
 
-    /// `Heartbeat` holders are cleared when they go silent. `Manual` ones hold until a person ends them.
+    /// `Heartbeat` holders are cleared when they go silent. `Pod` ones hold until their pod has ended. `Manual` ones hold until a person or a time limit ends them.
     pub keep_alive: KeepAlive,
 
-    /// This grant's fencing token.
+    /// The claim's time limit, from `acquiredAt`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl_seconds: Option<i32>,
+
+    /// The claim's `once` ID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub once: Option<String>,
+
+    /// This grant's fencing token; 0 for a pod that started without a grant.
     pub fencing_token: FencingToken,
 
     /// When it was granted.
-    pub acquired_at: Time,
+    pub acquired_at: MicroTime,
+
+    /// How long the operator that granted it had seen it wait.
+    #[serde(default)]
+    pub waited_milliseconds: i64,
 
     /// When its lease runs out unless it is renewed, by the operator's clock.
     pub expires_at: Time,
@@ -105,6 +182,14 @@ pub struct Holder {
     /// Why it was asked to stop. Nobody takes its place until it has stopped or its lease has run out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopping: Option<String>,
+
+    /// Who forced its release, in their own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced_by: Option<String>,
+
+    /// True when it has ended, and only `minHoldSeconds` keeps its place taken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finished: bool,
 
     /// How long it is known to have been silent, so that a restarted operator need not count from nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,6 +226,10 @@ pub struct StandingPlace {
 
     /// It comes after every claim with this ticket or a lower one.
     pub ticket: i64,
+
+    /// True once `maxHoldSeconds` has ended its hold. It queues again only under another name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ended: bool,
 }
 
 /// What the store can be trusted with.
@@ -171,11 +260,39 @@ impl Holder {
         Lease::from_millis(self.lease_milliseconds)
     }
 
+    /// Whether it holds, and has not been asked to stop.
+    pub fn is_active(&self) -> bool {
+        self.stopping.is_none() && !self.finished
+    }
+
+    /// Whether its hold rests on heartbeats.
+    pub fn beats(&self) -> bool {
+        self.keep_alive == KeepAlive::Heartbeat && !self.finished
+    }
+
+    /// Whether a limit or a person has ended its hold, rather than a fault.
+    pub fn is_dismissed(&self) -> bool {
+        matches!(
+            self.stopping.as_deref(),
+            Some(reason::MAX_HOLD_EXCEEDED | reason::TTL_EXPIRED | reason::FORCED_RELEASE)
+        )
+    }
+
+    /// How long it is waited for when it should have stopped but has not said so.
+    pub fn time_to_stop(&self) -> Duration {
+        self.lease().duration() + seconds(self.pod_grace_seconds.unwrap_or(0))
+    }
+
     /// For people. It says how the hold ends where no missed heartbeat will end it.
     pub fn describe(&self) -> String {
         let name = &self.name;
         match (self.keep_alive, &self.claim) {
+            _ if self.finished => format!("{name:?} has ended, and the lock stays taken for minHoldSeconds"),
             (KeepAlive::Heartbeat, _) => format!("held by {name:?}"),
+            (KeepAlive::Pod, _) => format!("held by the pod {name}"),
+            (KeepAlive::Manual, Some(claim)) if self.ttl_seconds.is_some() => {
+                format!("held by {name:?} until the LockClaim {claim} is released or its time is up")
+            }
             (KeepAlive::Manual, Some(claim)) => format!("held by {name:?} until the LockClaim {claim} is deleted"),
             (KeepAlive::Manual, None) => format!("held by {name:?} until spec.holderPolicy.holder changes"),
         }

@@ -1,5 +1,8 @@
 //! `DistributedLock`: what users write.
 
+// Each printer column repeats `type_`, which clippy takes for a slip.
+#![allow(clippy::duplicated_attributes)]
+
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +20,7 @@ pub const FINALIZER: &str = "distlock.dev/in-use";
     shortname = "dlock",
     namespaced,
     status = "Ledger",
-    doc = "A lock that the distlock operator acquires and renews in a store on behalf of its holders. Take it with `distlock run`, a LockClaim or `spec.holderPolicy.holder`.",
+    doc = "A lock that the distlock operator acquires and renews in a store on behalf of its holders. Take it with `distlock run`, the pod label `distlock.dev/lock`, a LockClaim or `spec.holderPolicy.holder`.",
     selectable = ".status.holder",
     selectable = ".status.backend",
     printcolumn(name = "Backend", type_ = "string", json_path = ".status.backend"),
@@ -65,6 +68,11 @@ pub struct DistributedLockSpec {
 
 /// Who may hold the lock.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(
+    validation = Rule::new("!has(self.minHoldSeconds) || !has(self.maxHoldSeconds) || self.minHoldSeconds <= self.maxHoldSeconds")
+        .field_path(".minHoldSeconds")
+        .message("minHoldSeconds may not be above maxHoldSeconds")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct HolderPolicy {
     /// A standing holder's name. It queues when this is applied, and holds until this field changes or goes, or the lock is deleted. The condition `Acquired` says when it holds.
@@ -76,7 +84,20 @@ pub struct HolderPolicy {
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = MAX_HOLDERS))]
     pub max_holders: i32,
+
+    /// The lock stays taken this long after a grant, however soon the holder ends. An edit applies to present holders too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = MAX_HOLD_SECONDS))]
+    pub min_hold_seconds: Option<i32>,
+
+    /// A holder is stopped this long after its grant. By default there is no limit. An edit applies to present holders too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub max_hold_seconds: Option<i32>,
 }
+
+/// A year.
+pub const MAX_HOLD_SECONDS: i32 = 366 * 86_400;
 
 /// The most holders of either mode that one ledger lists.
 pub const MAX_HOLDERS: usize = 1000;
@@ -105,7 +126,7 @@ impl Default for DistributedLockSpec {
 
 impl Default for HolderPolicy {
     fn default() -> Self {
-        Self { holder: None, max_holders: one() }
+        Self { holder: None, max_holders: one(), min_hold_seconds: None, max_hold_seconds: None }
     }
 }
 

@@ -7,6 +7,7 @@ pub mod condition;
 pub mod crd;
 mod ledger;
 mod lock;
+pub mod pod;
 pub mod stores;
 pub mod timing;
 mod token;

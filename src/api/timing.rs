@@ -65,6 +65,11 @@ impl Lease {
     }
 }
 
+/// A number of seconds as a resource states it.
+pub fn seconds(count: i32) -> Duration {
+    Duration::from_secs(count.max(0).unsigned_abs().into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,19 +5,19 @@ use std::{collections::HashSet, time::Duration};
 use super::{
     ClaimChange, ClaimWrite, Lock,
     custody::Promise,
-    holders::Vigil,
+    holders, queue,
     roster::{Entry, Roster},
     timer::Timer,
+    vigil::Vigil,
 };
 use crate::api::{
-    ClaimStatus, Holder,
+    ClaimStatus, Holder, KeepAlive,
     condition::{GRANTED, Verdict, reason},
     timing::Lease,
 };
 
 /// Writes made at once. Between batches, more urgent work gets its turn.
-const BATCH: usize = 16;
-const RETRY_INTERVAL: Duration = Duration::from_millis(300);
+pub const BATCH: usize = 16;
 /// A silent waiter keeps its place for this long beyond its lease.
 const COLLECT_AFTER: Duration = Duration::from_secs(600);
 
@@ -29,33 +29,41 @@ pub fn for_holders(
     promise: Option<&Promise>,
     timer: &Timer,
 ) -> Vec<ClaimWrite> {
-    batch(lock.ledger.holders.iter().filter_map(|holder| {
-        let entry = roster.get(holder.claim_uid.as_ref()?)?;
-        if entry.claim.status.is_ended() && !entry.is_foreign_to(&lock.uid) || roster.is_released(&entry.claim.uid) {
-            return None;
-        }
-        if let Some(why) = &holder.stopping {
-            return stop(entry, holder, lock, why, timer);
-        }
-        if entry.is_foreign_to(&lock.uid) {
-            return None;
-        }
-        if vigil.is_overdue(holder, timer) {
-            // Only on the very version that showed the silence: a heartbeat that we have not seen yet wins.
-            let mut write = stop(entry, holder, lock, reason::HEARTBEAT_MISSED, timer)?;
-            if let ClaimChange::Answer { is_pinned, .. } = &mut write.change {
-                *is_pinned = true;
+    batch(
+        roster,
+        timer,
+        lock.ledger.holders.iter().filter(|holder| !holder.finished).filter_map(|holder| {
+            let entry = roster.get(holder.claim_uid.as_ref()?)?;
+            if entry.claim.status.is_ended() && !entry.is_foreign_to(&lock.uid) || roster.is_released(&entry.claim.uid)
+            {
+                return None;
             }
-            return Some(write);
-        }
-        let is_covered = entry.covered.is_some() || !entry.beats();
-        promise.filter(|it| is_covered && it.lease >= holder.lease() && !timer.passed(it.doubt()))?;
-        let message = if entry.beats() { "holds the lock" } else { "holds the lock until this claim is deleted" };
-        answer(entry, Verdict::yes(reason::HELD, message), timer, |status| {
-            granted_by(holder, lock, status);
-            status.heartbeat.clone_from(&entry.covered);
-        })
-    }))
+            if let Some(why) = &holder.stopping {
+                return stop(entry, holder, lock, why, timer);
+            }
+            if entry.is_foreign_to(&lock.uid) {
+                return None;
+            }
+            if vigil.is_overdue(holder, timer) {
+                // Only on the very version that showed the silence: a heartbeat that we have not seen yet wins.
+                let mut write = stop(entry, holder, lock, reason::HEARTBEAT_MISSED, timer)?;
+                if let ClaimChange::Answer { is_pinned, .. } = &mut write.change {
+                    *is_pinned = true;
+                }
+                return Some(write);
+            }
+            let is_covered = entry.covered.is_some() || !entry.beats();
+            promise.filter(|it| is_covered && it.lease >= holder.lease() && !timer.passed(it.doubt()))?;
+            let message = match (holder.keep_alive, holder.ttl_seconds) {
+                (KeepAlive::Manual, None) => "holds the lock until this claim is deleted",
+                _ => "holds the lock",
+            };
+            answer(entry, Verdict::yes(reason::HELD, message), timer, |status| {
+                granted_by(holder, lock, status);
+                status.heartbeat.clone_from(&entry.covered);
+            })
+        }),
+    )
 }
 
 /// Marks as this lock's own the claims that an earlier lock of the same name knew of. That moves their revision, so
@@ -69,6 +77,8 @@ pub fn fences(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Vec<ClaimWr
     let first = unfenced.next()?;
     let pending = Verdict::no(reason::PENDING, "the operator has seen this claim");
     Some(batch(
+        roster,
+        timer,
         [first].into_iter().chain(unfenced).filter_map(|entry| {
             answer(entry, pending.clone(), timer, |status| status.lock_uid = Some(lock.uid.clone()))
         }),
@@ -79,56 +89,67 @@ pub fn fences(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Vec<ClaimWr
 /// mislead a client that will not wait. The words never change, so a hand-off writes to no other waiter.
 pub fn for_others(lock: &Lock, roster: &Roster, is_blocked: bool, timer: &Timer) -> Vec<ClaimWrite> {
     let holders: HashSet<_> = lock.ledger.holders.iter().filter_map(|holder| holder.claim_uid.as_ref()).collect();
-    batch(roster.iter().filter(|entry| !holders.contains(&entry.claim.uid)).filter_map(|entry| {
-        let status = &entry.claim.status;
-        if status.is_ended() || is_litter(entry, timer) {
-            return delete(entry, timer);
-        }
-        let is_told = status.answer().is_some_and(|answer| answer.reason == reason::WAITING);
-        let verdict = match &entry.claim.fault {
-            Some(fault) => fault.into(),
-            None if is_blocked || is_told => Verdict::no(reason::WAITING, "in the queue; the lock's status says why"),
-            None => return None,
-        };
-        answer(entry, verdict, timer, |next| {
-            (next.lock_uid, next.fencing_token) = (Some(lock.uid.clone()), None);
-            // A shorter lease goes with an echo, so that the time since the last heartbeat is not held against it.
-            if entry.beats() && (next.heartbeat != status.heartbeat || next.lease_milliseconds.is_none()) {
-                next.lease_milliseconds = Some(lock.lease().millis());
+    batch(
+        roster,
+        timer,
+        roster.iter().filter(|entry| !holders.contains(&entry.claim.uid)).filter_map(|entry| {
+            let (spec, status) = (&entry.claim.spec, &entry.claim.status);
+            // One written by hand stays, to tell its author, and so that nothing that applies it queues it again.
+            let is_kept = spec.keep_alive == KeepAlive::Manual && spec.ttl_seconds.is_none();
+            if status.is_ended() && !is_kept || is_litter(entry, roster, timer) {
+                return delete(entry);
             }
-        })
-    }))
+            if status.is_ended() {
+                return None;
+            }
+            if entry.claim.forced_by.is_some() {
+                let verdict = Verdict::no(reason::FORCED_RELEASE, reason::explain(reason::FORCED_RELEASE));
+                return answer(entry, verdict, timer, |next| next.ended = Some(true));
+            }
+            let is_told = status.answer().is_some_and(|answer| answer.reason == reason::WAITING);
+            let verdict = match &entry.claim.fault {
+                Some(fault) => fault.into(),
+                None if queue::is_done(entry, &lock.ledger) => Verdict::no(
+                    reason::ALREADY_DONE,
+                    "its work has succeeded already; `distlock forget` lets it run again",
+                ),
+                None if is_blocked || is_told => {
+                    Verdict::no(reason::WAITING, "in the queue; the lock's status says why")
+                }
+                None => return None,
+            };
+            answer(entry, verdict, timer, |next| {
+                (next.lock_uid, next.fencing_token) = (Some(lock.uid.clone()), None);
+                // A shorter lease goes with an echo, so that the time since the last heartbeat is not held against it.
+                if entry.beats() && (next.heartbeat != status.heartbeat || next.lease_milliseconds.is_none()) {
+                    next.lease_milliseconds = Some(lock.lease().millis());
+                }
+            })
+        }),
+    )
 }
 
 /// A claim that was granted keeps its token, by which a new lock of this name knows to wait it out.
 pub fn without_lock(roster: &Roster, timer: &Timer) -> Vec<ClaimWrite> {
-    batch(roster.iter().filter_map(|entry| {
-        if is_litter(entry, timer) {
-            return delete(entry, timer);
-        }
-        let message = format!("there is no DistributedLock {:?} in this namespace", entry.claim.spec.lock);
-        answer(entry, Verdict::no(reason::LOCK_NOT_FOUND, message), timer, |status| {
-            status.ended = (entry.beats() && status.fencing_token.is_some()).then_some(true);
-        })
-    }))
-}
-
-/// Why a holder was asked to stop, for people.
-pub fn explain(why: &str) -> &str {
-    match why {
-        reason::KEY_LOST => "the store no longer shows our key",
-        reason::RENEWAL_FAILED => "the key could not be renewed in the store",
-        reason::CLAIM_DELETED => "its claim was deleted",
-        reason::HEARTBEAT_MISSED => "no heartbeat came for a whole lease",
-        reason::LOCK_REPLACED => "the lock was deleted and created again",
-        other => other,
-    }
+    batch(
+        roster,
+        timer,
+        roster.iter().filter_map(|entry| {
+            if is_litter(entry, roster, timer) {
+                return delete(entry);
+            }
+            let message = format!("there is no DistributedLock {:?} in this namespace", entry.claim.spec.lock);
+            answer(entry, Verdict::no(reason::LOCK_NOT_FOUND, message), timer, |status| {
+                status.ended = (entry.beats() && status.fencing_token.is_some()).then_some(true);
+            })
+        }),
+    )
 }
 
 fn stop(entry: &Entry, holder: &Holder, lock: &Lock, why: &str, timer: &Timer) -> Option<ClaimWrite> {
-    answer(entry, Verdict::no(why, explain(why)), timer, |status| {
+    answer(entry, Verdict::no(why, reason::explain(why)), timer, |status| {
         granted_by(holder, lock, status);
-        status.ended = entry.beats().then_some(true);
+        status.ended = (!holders::may_queue_again(holder)).then_some(true);
     })
 }
 
@@ -152,26 +173,24 @@ fn answer(entry: &Entry, verdict: Verdict, timer: &Timer, edit: impl FnOnce(&mut
         return None;
     }
     status.revision = status.revision.wrapping_add(1);
-    write(entry, ClaimChange::Answer { status, is_pinned: false }, timer)
+    Some(write(entry, ClaimChange::Answer { status, is_pinned: false }))
 }
 
-fn is_litter(entry: &Entry, timer: &Timer) -> bool {
+fn is_litter(entry: &Entry, roster: &Roster, timer: &Timer) -> bool {
     let lease = entry.told_lease().unwrap_or(Lease::from_seconds(Lease::DEFAULT_SECONDS));
-    entry.claim.released.is_some() || entry.beats() && timer.passed(entry.heard + lease.duration() + COLLECT_AFTER)
+    entry.claim.released.is_some()
+        || entry.beats() && roster.is_silent_for(entry, lease.duration() + COLLECT_AFTER, timer)
+        || entry.pod_uid().is_some_and(|uid| roster.pods.has_no_use_for(uid, &entry.claim))
 }
 
-fn delete(entry: &Entry, timer: &Timer) -> Option<ClaimWrite> {
-    write(entry, ClaimChange::Delete, timer).filter(|_| !entry.claim.is_deleting)
+fn delete(entry: &Entry) -> Option<ClaimWrite> {
+    (!entry.claim.is_deleting).then(|| write(entry, ClaimChange::Delete))
 }
 
-fn write(entry: &Entry, change: ClaimChange, timer: &Timer) -> Option<ClaimWrite> {
-    timer.elapsed(entry.write_failed, RETRY_INTERVAL).then(|| ClaimWrite {
-        claim: entry.reference(),
-        seen_version: entry.claim.version,
-        change,
-    })
+fn write(entry: &Entry, change: ClaimChange) -> ClaimWrite {
+    ClaimWrite { claim: entry.reference(), seen_version: entry.claim.version, change }
 }
 
-fn batch(writes: impl Iterator<Item = ClaimWrite>) -> Vec<ClaimWrite> {
-    writes.take(BATCH).collect()
+fn batch(roster: &Roster, timer: &Timer, writes: impl Iterator<Item = ClaimWrite>) -> Vec<ClaimWrite> {
+    writes.filter(|write| roster.may_call(&write.claim.uid, timer)).take(BATCH).collect()
 }

@@ -15,6 +15,8 @@ const HELD_PUSH_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_PUSH_INTERVAL: Duration = Duration::from_secs(1);
 const RENEW_RETRY: Duration = Duration::from_millis(200);
 const OTHER_RETRY: Duration = Duration::from_secs(1);
+/// A call that is still needed has been tried again by then.
+const FAULT_MEMORY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Custody {
@@ -38,6 +40,8 @@ pub struct Custody {
     last_closed: Option<String>,
     call_fault: Option<Fault>,
     failed: HashMap<Discriminant<Call>, Instant>,
+    /// The most that any of the failed calls asked of the store.
+    failed_demand: u8,
     inspected: Option<Instant>,
     has_changed: bool,
 }
@@ -73,6 +77,8 @@ impl Custody {
             (self.is_outdated, self.must_verify, self.is_tried) = (self.is_tried, true, false);
             (self.inspected, self.call_fault, self.trouble) = (None, None, Trouble::default());
             self.failed.clear();
+            // It may be another store now, and acquiring again is what moves a hold to the new settings.
+            self.candidate.iter_mut().filter(|it| it.offered.is_none()).for_each(|it| it.is_held = false);
             self.hurry_candidate();
         }
         self.settings_fault = fault;
@@ -103,7 +109,13 @@ impl Custody {
         }
         let mut is_renewed = false;
         match (call, reply) {
-            (_, Reply::Failed(fault)) => return self.fail(call, fault, began, now),
+            (_, Reply::Failed(fault)) => {
+                // A key that serves no grant must not keep outsiders waiting.
+                if matches!(call, Call::Mint(..)) && self.trouble.failures > 0 {
+                    self.withdraw_unless(|_| false, now);
+                }
+                return self.fail(call, fault, began, now);
+            }
             (Call::Inspect(tenure), Reply::Inspected { is_ours, is_elsewhere, guarantee, warning }) => {
                 (self.is_elsewhere, self.traits) = (is_elsewhere, Some((guarantee, warning)));
                 self.must_verify |= tenure.is_some() && !is_ours;
@@ -138,7 +150,11 @@ impl Custody {
             (Call::Release(_), _) => self.turn.leave(now.instant),
             _ => {}
         }
-        (self.call_fault, self.trouble) = (None, Trouble::default());
+        // That a store can be read says nothing of a write that it has just refused.
+        let is_recent = self.trouble.last.is_some_and(|last| now.instant < last + FAULT_MEMORY);
+        if !(is_recent && demand(call) < self.failed_demand) {
+            (self.call_fault, self.trouble, self.failed_demand) = (None, Trouble::default(), 0);
+        }
         is_renewed
     }
 
@@ -167,7 +183,9 @@ impl Custody {
 
     /// The next step towards a new tenure: `Ok` once its key is held.
     pub fn obtain(&mut self, new: impl FnOnce() -> Tenure, timer: &Timer) -> Result<Tenure, Option<Call>> {
-        if self.candidate.is_none() && !(self.discards.is_empty() && self.turn.may_take_key(timer)) {
+        let has_rested =
+            self.trouble.failures < 2 || self.failed_demand < 2 || timer.elapsed(self.trouble.last, OTHER_RETRY);
+        if self.candidate.is_none() && !(has_rested && self.discards.is_empty() && self.turn.may_take_key(timer)) {
             return Err(None);
         }
         let candidate = self.candidate.get_or_insert_with(|| Candidate {
@@ -252,6 +270,7 @@ impl Custody {
     fn fail(&mut self, call: &Call, fault: Fault, began: Instant, now: Now) -> bool {
         self.trouble.fail(began, now.instant);
         self.failed.insert(discriminant(call), began);
+        self.failed_demand = self.failed_demand.max(demand(call));
         let is_confirmed = self.trouble.failures > 1 || now.instant - began >= OTHER_RETRY;
         self.call_fault = is_confirmed.then_some(fault);
         self.is_tried = is_confirmed;
@@ -267,6 +286,15 @@ impl Custody {
 
     fn hurry_candidate(&mut self) {
         self.candidate.iter_mut().for_each(|candidate| candidate.retry = None);
+    }
+}
+
+/// Success at a call shows that those which ask less of the store would succeed too.
+fn demand(call: &Call) -> u8 {
+    match call {
+        Call::Inspect(_) | Call::Release(_) => 0,
+        Call::Acquire(_) => 1,
+        Call::Renew(_) | Call::Mint(..) => 2,
     }
 }
 

@@ -7,6 +7,9 @@
 mod answers;
 mod custody;
 mod holders;
+mod notices;
+mod pod_steps;
+mod pods;
 mod protocol;
 mod queue;
 mod report;
@@ -17,12 +20,17 @@ mod simulation;
 mod timer;
 mod trouble;
 mod turn;
+mod vigil;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-pub use self::{answers::explain, protocol::*};
-use self::{custody::Custody, holders::Vigil, roster::Roster, timer::Timer, trouble::Trouble};
-use crate::api::{Holder, timing::Lease};
+pub use self::protocol::*;
+use self::{custody::Custody, roster::Roster, timer::Timer, trouble::Trouble, vigil::Vigil};
+use crate::api::{Holder, HolderPolicy, timing::Lease};
 
 const API_RETRY: Duration = Duration::from_millis(150);
 /// What a call to the store gets even when holders are all but out of time.
@@ -38,6 +46,10 @@ pub struct Arbiter {
     vigil: Vigil,
     custody: Custody,
     api_trouble: Trouble,
+    /// When the API server last answered after a failure.
+    api_returned: Option<Instant>,
+    /// When another operator last wrote the ledger.
+    foreign_write: Option<Instant>,
     tenure_ids: TenureIds,
 }
 
@@ -54,6 +66,8 @@ impl Arbiter {
             vigil: Vigil::new(now.instant),
             custody: Custody::default(),
             api_trouble: Trouble::default(),
+            api_returned: None,
+            foreign_write: None,
             tenure_ids: TenureIds(seed),
         }
     }
@@ -62,6 +76,10 @@ impl Arbiter {
         match event {
             Event::Lock(lock, source) => {
                 if source == Source::Read || self.lock().is_none_or(|known| known.version < lock.version) {
+                    let is_news = |known: &Lock| known.uid == lock.uid && known.ledger != lock.ledger;
+                    if source == Source::Watch && self.lock().is_some_and(is_news) {
+                        self.foreign_write = Some(now.instant);
+                    }
                     self.replace_lock(Some(*lock), now);
                 }
             }
@@ -83,6 +101,13 @@ impl Arbiter {
                 self.roster.listed(&uids, is_survey);
                 self.is_surveyed |= is_survey;
             }
+            Event::Pod(pod, source) => self.is_surely_absent &= !self.roster.pods.observe(*pod, source, now),
+            Event::PodUnlisted { uid } => self.roster.pods.unlist(|it| it == uid),
+            Event::PodGone { uid } => self.roster.pods.depart(uid),
+            Event::PodsListed { uids } => {
+                let listed: HashSet<_> = uids.iter().map(String::as_str).collect();
+                self.roster.pods.unlist(|uid| !listed.contains(uid));
+            }
             Event::Settings(fault) => self.custody.observe_settings(fault),
             Event::Store { call, began, reply } => {
                 if self.custody.observe_reply(&call, began.instant, reply, now) {
@@ -91,11 +116,17 @@ impl Arbiter {
             }
             Event::StoreChanged => self.custody.observe_change(),
             Event::SwapRefused => self.custody.observe_refused_swap(),
-            Event::ApiAnswered => self.api_trouble = Trouble::default(),
-            Event::ApiFailed { began, claims } => {
+            Event::ApiAnswered => {
+                if std::mem::take(&mut self.api_trouble).failures > 0 {
+                    self.api_returned = Some(now.instant);
+                }
+            }
+            Event::ApiFailed { began, uids } => {
                 self.api_trouble.fail(began, now.instant);
-                for uid in claims {
-                    self.roster.get_mut(&uid).into_iter().for_each(|entry| entry.write_failed = Some(now.instant));
+                self.roster.note_failures(uids, now);
+                let lease = self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease);
+                if self.api_trouble.lasted(now.instant) >= lease.duration() / 2 {
+                    self.roster.blind_until = Some(now.instant + trouble::LONGEST_CALL + lease.heartbeat_interval());
                 }
             }
         }
@@ -115,13 +146,15 @@ impl Arbiter {
     /// How long `action` may take before it counts as failed.
     pub fn patience(&self, action: &Action, now: Now) -> Duration {
         let ledger = self.lock().map(|lock| &lock.ledger);
-        let lease = ledger.and_then(|it| it.holders.iter().filter(|it| it.stopping.is_none()).map(Holder::lease).min());
+        let lease = ledger.and_then(|it| it.holders.iter().filter(|it| it.is_active()).map(Holder::lease).min());
         if !matches!(action, Action::Store(_)) {
             return self.api_trouble.patience(lease, now.instant);
         }
         let patience = self.custody.trouble.patience(lease, now.instant);
         let doubt = ledger.filter(|_| lease.is_some()).and_then(|ledger| self.doubt(ledger, &Timer::new(now)));
-        match doubt.filter(|_| self.custody.trouble.failures > 0) {
+        // Once the key has lapsed there is nothing left to hurry for.
+        let is_urgent = |doubt: &Instant| lease.is_some_and(|lease| now.instant < *doubt + lease.grace());
+        match doubt.filter(|doubt| self.custody.trouble.failures > 0 && is_urgent(doubt)) {
             Some(doubt) => patience.min(doubt.saturating_duration_since(now.instant).max(LAST_CHANCE)),
             None => patience,
         }
@@ -137,9 +170,19 @@ impl Arbiter {
         self.lock.as_deref()
     }
 
-    /// Whether there is neither a lock nor a claim to decide about.
+    /// What pods have not been told yet.
+    pub fn take_notices(&mut self, now: Now) -> Vec<Notice> {
+        if self.lock.is_none() && !self.is_surely_absent {
+            return Vec::new();
+        }
+        let mut notices = notices::due(self.lock.as_deref(), &self.roster, now);
+        notices.retain(|notice| self.roster.pods.note_told(notice));
+        notices
+    }
+
+    /// Whether there is no lock, claim or pod to decide about.
     pub fn is_empty(&self) -> bool {
-        self.lock.is_none() && self.roster.iter().next().is_none()
+        self.lock.is_none() && self.roster.iter().next().is_none() && self.roster.pods.iter().next().is_none()
     }
 
     fn replace_lock(&mut self, lock: Option<Lock>, now: Now) {
@@ -162,13 +205,16 @@ impl Arbiter {
         if let Some(entry) = self.roster.iter().find(|entry| entry.may_be_gone) {
             return Some(Action::ReadClaim(entry.reference()));
         }
+        if let Some(pod) = pod_steps::pod_to_read(&[], &self.roster, timer) {
+            return Some(Action::ReadPod(pod));
+        }
         let writes = answers::without_lock(&self.roster, timer);
-        // Locks and claims come on separate watches, so a claim may arrive ahead of its lock.
-        (!writes.is_empty()).then_some(if self.is_surely_absent {
-            Action::WriteClaims(writes)
+        // Each kind comes on its own watch, so a claim or a pod may arrive ahead of its lock.
+        if self.is_surely_absent {
+            (!writes.is_empty()).then_some(Action::WriteClaims(writes))
         } else {
-            Action::ReadLock
-        })
+            (!writes.is_empty() || self.roster.pods.contenders().next().is_some()).then_some(Action::ReadLock)
+        }
     }
 
     fn allows(&self, action: &Action, timer: &Timer) -> bool {
@@ -182,6 +228,10 @@ impl Arbiter {
 impl Lock {
     fn lease(&self) -> Lease {
         Lease::from_seconds(self.spec.as_ref().map_or(Lease::DEFAULT_SECONDS, |spec| spec.lease_duration_seconds))
+    }
+
+    fn policy(&self) -> Option<&HolderPolicy> {
+        self.spec.as_ref().map(|spec| &spec.holder_policy)
     }
 
     /// A spec that cannot be read is no statement that the holder has stopped.

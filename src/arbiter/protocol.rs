@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::api::{
-    ClaimStatus, DistributedLockSpec, FencingToken, Guarantee, Ledger, LockClaimSpec, Tenure, condition::Fault,
+    ClaimStatus, DistributedLockSpec, FencingToken, Guarantee, Ledger, LockClaimSpec, Mode, Tenure, condition::Fault,
 };
 
 /// Safety rests on `instant` alone. `wall` is for display, for the floor of tokens, and for hints.
@@ -43,9 +43,54 @@ pub struct Claim {
     pub created_version: Option<i64>,
     /// The UID of the claim whose work is stated to have stopped.
     pub released: Option<String>,
+    pub has_succeeded: bool,
+    pub assumed_stopped_by: Option<String>,
+    pub forced_by: Option<String>,
+    pub forget: Option<FencingToken>,
     /// When its client last wrote it. Given only for claims that were there before this operator.
     pub last_written: Option<Timestamp>,
     pub status: ClaimStatus,
+}
+
+/// All that is kept of a pod.
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub version: i64,
+    pub created: Option<Timestamp>,
+    /// With this lock's name.
+    pub is_labelled: bool,
+    pub is_deleting: bool,
+    pub is_gated: bool,
+    pub node: Option<String>,
+    pub grace_seconds: i32,
+    pub progress: Progress,
+    pub mode: Mode,
+    pub priority: i32,
+    /// It holds only until it is ready, and it is.
+    pub is_ready_to_release: bool,
+    pub holds_until_ready: bool,
+    pub is_marked_released: bool,
+    pub token: Option<FencingToken>,
+    /// What is wrong with its annotations.
+    pub fault: Option<String>,
+    /// Why it cannot start.
+    pub trouble: Option<String>,
+    /// Its Deployment, and the hash of its template.
+    pub rollout: Option<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Progress {
+    /// Its gate or an init container holds it back.
+    #[default]
+    HeldBack,
+    AtWork,
+    /// It is said to be over, but not by a kubelet that saw its containers end.
+    WrittenOff,
+    /// No container runs or will run.
+    Stopped,
 }
 
 /// A watch may lag behind what is known already. A read is believed even if versions went back, as in a restore.
@@ -73,6 +118,18 @@ pub enum Event {
         uids: Vec<String>,
         is_survey: bool,
     },
+    Pod(Box<Pod>, Source),
+    /// The watch shows it no longer, which is also what removing its label does.
+    PodUnlisted {
+        uid: String,
+    },
+    /// A read found no such pod.
+    PodGone {
+        uid: String,
+    },
+    PodsListed {
+        uids: Vec<String>,
+    },
     /// The store's settings have changed, or cannot be used.
     Settings(Option<Fault>),
     /// Must follow its [`Action::Store`] with no event between: a renewal covers the heartbeats seen before it began.
@@ -86,17 +143,18 @@ pub enum Event {
     /// The last swap surely had no effect.
     SwapRefused,
     ApiAnswered,
-    /// The last API action failed, for these claims if it named any. It may have taken effect.
+    /// The last API action failed, for the claims or pods with these UIDs if it named any. It may have taken effect.
     ApiFailed {
         began: Instant,
-        claims: Vec<String>,
+        uids: Vec<String>,
     },
 }
 
 #[derive(Debug)]
 pub enum Action {
     ReadLock,
-    ReadClaim(ClaimRef),
+    ReadClaim(Reference),
+    ReadPod(Reference),
     /// List the lock's claims from the server, not from a cache.
     Survey,
     /// Like `Swap`, on condition that the lock is still at the version last observed.
@@ -105,13 +163,17 @@ pub enum Action {
     Swap(Box<Ledger>),
     /// In any order.
     WriteClaims(Vec<ClaimWrite>),
+    /// In any order.
+    WritePods(Vec<PodWrite>),
+    /// Create a pod's claim, unless it is there.
+    FileClaim(Box<LockClaimSpec>),
     Store(Call),
     /// Nothing to do until then, or until the next event.
     Wait(Option<Instant>),
 }
 
 #[derive(Clone, Debug)]
-pub struct ClaimRef {
+pub struct Reference {
     pub name: String,
     pub uid: String,
 }
@@ -119,7 +181,7 @@ pub struct ClaimRef {
 /// Always on condition that the UID matches, since names are used again.
 #[derive(Debug)]
 pub struct ClaimWrite {
-    pub claim: ClaimRef,
+    pub claim: Reference,
     /// The version that it was decided on.
     pub seen_version: i64,
     pub change: ClaimChange,
@@ -133,6 +195,32 @@ pub enum ClaimChange {
         is_pinned: bool,
     },
     Delete,
+}
+
+/// Always on condition that the UID matches: a StatefulSet uses names again.
+#[derive(Debug)]
+pub struct PodWrite {
+    pub pod: Reference,
+    pub seen_version: i64,
+    pub change: PodChange,
+}
+
+#[derive(Clone, Debug)]
+pub enum PodChange {
+    /// Write its token and remove its gate.
+    Admit(FencingToken),
+    MarkReleased,
+    /// For this reason, on condition that nothing has changed: it may have finished, or lost its label.
+    Delete(String),
+}
+
+/// What a pod's Events should say.
+#[derive(Debug)]
+pub struct Notice {
+    pub pod: Reference,
+    pub reason: &'static str,
+    pub is_warning: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
-    Lock,
+    Lock, holders,
     roster::{Entry, Roster},
     timer::Timer,
 };
@@ -29,13 +29,14 @@ impl<'a> Queue<'a> {
             place.filter(|place| &place.holder == holder).unwrap_or_else(|| StandingPlace {
                 holder: holder.clone(),
                 ticket: roster.iter().map(Entry::ticket).max().unwrap_or(0),
+                ended: false,
             })
         });
 
         let in_ledger: HashMap<_, _> = draft.holders.iter().map(|it| (it.claim_uid.as_deref(), it)).collect();
-        let standing = lock.standing_holder().zip(draft.standing.as_ref());
+        let standing = lock.standing_holder().zip(draft.standing.as_ref().filter(|place| !place.ended));
         let standing = standing.map(|(name, place)| (Contender::Standing(name), 0, place.ticket));
-        let claims = roster.iter().filter(|entry| is_waiting(entry, lock, timer));
+        let claims = roster.iter().filter(|entry| is_waiting(entry, lock, roster, timer) && !is_done(entry, draft));
         let claims = claims.map(|entry| (Contender::Claim(entry), entry.claim.spec.priority, entry.ticket()));
         let line: Vec<_> = claims
             .chain(standing)
@@ -43,7 +44,7 @@ impl<'a> Queue<'a> {
                 // One that sends no heartbeats and has lost its hold goes first: nobody else could start yet.
                 let is_new = match in_ledger.get(&contender.uid()) {
                     None => true,
-                    Some(it) if it.stopping.is_some() && it.keep_alive == KeepAlive::Manual => false,
+                    Some(it) if it.stopping.is_some() && holders::may_queue_again(it) => false,
                     Some(_) => return None,
                 };
                 Some(((is_new, Reverse(priority), ticket, contender.uid().is_none()), contender))
@@ -69,18 +70,41 @@ impl<'a> Contender<'a> {
             Self::Standing(name) => (name, None),
             Self::Claim(entry) => (entry.name(), Some(&entry.claim)),
         };
+        let spec = claim.map(|claim| &claim.spec);
+        let pod = spec.and_then(|spec| spec.pod.as_ref());
+        let waited = match self {
+            Self::Standing(_) => 0,
+            Self::Claim(entry) => timer.now.instant.saturating_duration_since(entry.first_seen).as_millis() as i64,
+        };
         Holder {
             name: name.into(),
             claim: claim.map(|claim| claim.name.clone()),
             claim_uid: claim.map(|claim| claim.uid.clone()),
             mode: self.mode(),
-            keep_alive: claim.map_or(KeepAlive::Manual, |claim| claim.spec.keep_alive),
+            pod: pod.map(|pod| pod.name.clone()),
+            pod_uid: pod.map(|pod| pod.uid.clone()),
+            node: None,
+            pod_grace_seconds: pod.map(|pod| pod.grace_seconds),
+            // One with a time limit needs its heartbeats only while it waits.
+            keep_alive: spec.filter(|spec| spec.ttl_seconds.is_none()).map_or(KeepAlive::Manual, |it| it.keep_alive),
+            ttl_seconds: spec.and_then(|spec| spec.ttl_seconds),
+            once: self.once().cloned(),
             fencing_token,
-            acquired_at: timer.wall_time(timer.now.instant),
+            acquired_at: timer.exact_time(),
+            waited_milliseconds: waited,
             expires_at: timer.wall_time(timer.now.instant + lease.duration()),
             lease_milliseconds: lease.millis(),
             stopping: None,
+            forced_by: None,
+            finished: false,
             silence: None,
+        }
+    }
+
+    fn once(self) -> Option<&'a String> {
+        match self {
+            Self::Standing(_) => None,
+            Self::Claim(entry) => entry.claim.spec.once.as_ref(),
         }
     }
 
@@ -104,20 +128,28 @@ impl<'a> Contender<'a> {
         let others: Vec<_> = draft.holders.iter().filter(|it| it.claim_uid.as_deref() != self.uid()).collect();
         let room = match self.mode() {
             Mode::Shared => MAX_HOLDERS,
-            Mode::Exclusive => lock.spec.as_ref().map_or(1, |spec| spec.holder_policy.max_holders.max(1) as usize),
+            Mode::Exclusive => lock.policy().map_or(1, |policy| policy.max_holders.max(1) as usize),
         };
         others.len() < room.min(MAX_HOLDERS)
             && others.iter().all(|other| other.mode == self.mode())
-            && (draft.tenure.is_some() || others.iter().all(|other| other.keep_alive == KeepAlive::Manual))
+            && self.once().is_none_or(|id| others.iter().all(|other| other.finished || other.once.as_ref() != Some(id)))
+            && (draft.tenure.is_some()
+                || others.iter().all(|other| other.finished || other.keep_alive == KeepAlive::Manual))
     }
 }
 
 /// A silent waiter is skipped but keeps its ticket. All are timed at once, so dead ones are passed together.
-fn is_waiting(entry: &Entry, lock: &Lock, timer: &Timer) -> bool {
+fn is_waiting(entry: &Entry, lock: &Lock, roster: &Roster, timer: &Timer) -> bool {
     let claim = &entry.claim;
-    let is_silent = || entry.looks_dead || timer.passed(entry.heard + lease_of(entry, lock).duration());
+    let is_silent = || entry.looks_dead || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
     let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
-    !(is_out || entry.beats() && is_silent())
+    let is_podless = entry.pod_uid().is_some_and(|uid| !roster.pods.can_be_granted(uid));
+    !(is_out || claim.forced_by.is_some() || is_podless || entry.beats() && is_silent())
+}
+
+/// Whether its work has succeeded already, under another claim.
+pub fn is_done(entry: &Entry, ledger: &Ledger) -> bool {
+    entry.claim.spec.once.as_ref().is_some_and(|id| ledger.completed.iter().any(|done| &done.id == id))
 }
 
 fn lease_of(entry: &Entry, lock: &Lock) -> Lease {

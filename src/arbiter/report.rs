@@ -1,18 +1,18 @@
 //! The parts of the ledger that only report: conditions, expiry times and the summary fields.
 
-use super::{Lock, answers::explain, custody::Custody, holders::Vigil, roster::Roster, timer::Timer};
+use super::{Lock, custody::Custody, holders, roster::Roster, timer::Timer, vigil::Vigil};
 use crate::api::{
-    Holder, KeepAlive, Ledger, StoreStatus,
+    Holder, Ledger, StoreStatus,
     condition::{ACQUIRED, READY, Verdict, reason},
 };
 
 pub fn advance_expiry(draft: &mut Ledger, roster: &Roster, vigil: &Vigil, custody: &Custody, timer: &Timer) {
     let Some(promise) = draft.tenure.as_ref().and_then(|tenure| custody.promise_for(tenure)) else { return };
-    for holder in draft.holders.iter_mut().filter(|holder| holder.stopping.is_none()) {
+    for holder in draft.holders.iter_mut().filter(|holder| holders::needs_key(holder)) {
         let entry = holder.claim_uid.as_ref().and_then(|uid| roster.get(uid));
-        let expiry = match holder.keep_alive {
-            KeepAlive::Manual => Some(promise.began + holder.lease().duration()),
-            KeepAlive::Heartbeat => vigil.deadline(holder).filter(|_| entry.is_some_and(|entry| entry.is_covered())),
+        let expiry = match holder.beats() {
+            false => Some(promise.began + holder.lease().duration()),
+            true => vigil.deadline(holder).filter(|_| entry.is_some_and(|entry| entry.is_covered())),
         };
         let Some(expiry) = expiry.map(|expiry| timer.wall_time(expiry)) else { continue };
         // Small steps are not worth a write that reaches every watcher.
@@ -50,14 +50,20 @@ pub fn summarize(draft: &mut Ledger, lock: &Lock, custody: &Custody, waiting: us
 }
 
 fn acquired(draft: &Ledger, custody: &Custody) -> Verdict {
-    let mut active = draft.holders.iter().filter(|holder| holder.stopping.is_none());
+    let mut active = draft.holders.iter().filter(|holder| holder.is_active());
+    let stopping = draft.holders.iter().find(|holder| !holder.finished);
     let wanted = active.clone().find(|holder| draft.standing.is_none() || holder.claim_uid.is_none());
     if let Some(holder) = wanted {
         Verdict::yes(reason::HELD, holder.describe())
+    } else if draft.standing.as_ref().is_some_and(|place| place.ended) {
+        let message = "the standing holder has had its maxHoldSeconds; change or remove spec.holderPolicy.holder";
+        Verdict::no(reason::MAX_HOLD_EXCEEDED, message)
     } else if let Some(other) = active.next() {
         Verdict::no(reason::WAITING, format!("the standing holder waits; {}", other.describe()))
-    } else if let Some(Holder { name, stopping: Some(why), .. }) = draft.holders.first() {
-        Verdict::no(reason::STOPPING, format!("{name:?} was asked to stop: {}", explain(why)))
+    } else if let Some(Holder { name, stopping: Some(why), .. }) = stopping {
+        Verdict::no(reason::STOPPING, format!("{name:?} was asked to stop: {}", reason::explain(why)))
+    } else if let Some(finished) = draft.holders.first() {
+        Verdict::no(reason::MIN_HOLD, finished.describe())
     } else if let Some(fault) = custody.fault() {
         fault.into()
     } else if custody.is_elsewhere {

@@ -5,18 +5,31 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Claim, ClaimRef, Now, Source};
+use super::{Claim, Now, Reference, Source, pods::Pods, timer::Timer};
 use crate::api::{KeepAlive, Ledger, timing::Lease};
 
 /// Long enough for a lagging watch to have delivered all that it had about a claim.
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Roster {
+    pub pods: Pods,
+    /// Until then a waiter's silence may be the API server's.
+    pub blind_until: Option<Instant>,
     entries: BTreeMap<String, Entry>,
     departed: HashMap<String, Instant>,
     /// Kept apart from the claims, as the statement outlives the claim that carried it.
-    released: HashMap<String, Instant>,
+    released: HashMap<String, Statement>,
+    /// When a call about a claim or a pod last failed, so that one which always does holds up no other.
+    failed: HashMap<String, Instant>,
+}
+
+/// That a claim's work has stopped.
+pub struct Statement {
+    pub has_succeeded: bool,
+    pub assumed_by: Option<String>,
+    seen: Instant,
 }
 
 pub struct Entry {
@@ -32,13 +45,14 @@ pub struct Entry {
     pub may_be_gone: bool,
     /// It was there before the lock's first grant, so an earlier lock's ledger may name it.
     pub predates_ledger: bool,
-    pub write_failed: Option<Instant>,
+    pub first_seen: Instant,
 }
 
 impl Roster {
     pub fn observe(&mut self, claim: Claim, source: Source, now: Now) {
         if let Some(uid) = &claim.released {
-            self.released.extend([uid, &claim.uid].map(|uid| (uid.clone(), now.instant)));
+            let (has_succeeded, assumed_by) = (claim.has_succeeded, claim.assumed_stopped_by.clone());
+            self.released.insert(uid.clone(), Statement { has_succeeded, assumed_by, seen: now.instant });
         }
         if self.departed.contains_key(&claim.uid) {
             return;
@@ -82,11 +96,27 @@ impl Roster {
 
     pub fn prune(&mut self, ledger: Option<&Ledger>, now: Now) {
         let holders = ledger.map_or(&[][..], |ledger| &ledger.holders);
-        for known in [&mut self.departed, &mut self.released] {
-            known.retain(|uid, at| {
-                now.instant < *at + REMEMBER_DEPARTED || holders.iter().any(|it| it.claim_uid.as_ref() == Some(uid))
-            });
-        }
+        let holding: HashSet<_> = holders.iter().filter_map(|holder| holder.claim_uid.as_ref()).collect();
+        let is_needed = |uid: &String, at: Instant| now.instant < at + REMEMBER_DEPARTED || holding.contains(uid);
+        self.departed.retain(|uid, at| is_needed(uid, *at));
+        self.released.retain(|uid, statement| is_needed(uid, statement.seen) || self.entries.contains_key(uid));
+        self.failed.retain(|_, at| now.instant < *at + RETRY_INTERVAL);
+
+        let claimed = self.entries.values().filter_map(Entry::pod_uid);
+        self.pods.prune(&claimed.chain(holders.iter().filter_map(|holder| holder.pod_uid.as_deref())).collect());
+    }
+
+    pub fn note_failures(&mut self, uids: Vec<String>, now: Now) {
+        self.failed.extend(uids.into_iter().map(|uid| (uid, now.instant)));
+    }
+
+    pub fn is_silent_for(&self, entry: &Entry, duration: Duration, timer: &Timer) -> bool {
+        timer.passed(entry.heard + duration) && self.blind_until.is_none_or(|until| timer.passed(until))
+    }
+
+    /// Whether a call about this claim or pod may be made now.
+    pub fn may_call(&self, uid: &str, timer: &Timer) -> bool {
+        timer.elapsed(self.failed.get(uid).copied(), RETRY_INTERVAL)
     }
 
     pub fn get(&self, uid: &str) -> Option<&Entry> {
@@ -106,14 +136,22 @@ impl Roster {
         self.departed.contains_key(uid)
     }
 
+    pub fn statement(&self, uid: &str) -> Option<&Statement> {
+        self.released.get(uid)
+    }
+
     pub fn is_released(&self, uid: &str) -> bool {
         self.released.contains_key(uid) || self.get(uid).is_some_and(|entry| entry.claim.released.is_some())
     }
 }
 
 impl Entry {
-    pub fn reference(&self) -> ClaimRef {
-        ClaimRef { name: self.claim.name.clone(), uid: self.claim.uid.clone() }
+    pub fn pod_uid(&self) -> Option<&str> {
+        self.claim.spec.pod.as_ref().filter(|_| self.claim.fault.is_none()).map(|pod| pod.uid.as_str())
+    }
+
+    pub fn reference(&self) -> Reference {
+        Reference { name: self.claim.name.clone(), uid: self.claim.uid.clone() }
     }
 
     pub fn name(&self) -> &str {
@@ -161,7 +199,7 @@ impl Entry {
             last_read: None,
             may_be_gone: false,
             predates_ledger: false,
-            write_failed: None,
+            first_seen: now.instant,
         }
     }
 }

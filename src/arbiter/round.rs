@@ -5,12 +5,18 @@ use std::time::{Duration, Instant};
 use super::{
     Action, Arbiter, Call, Lock, answers,
     custody::Custody,
-    holders,
+    holders, pod_steps,
     queue::{Contender, Queue},
     report,
     timer::Timer,
 };
-use crate::api::{FencingToken, KeepAlive, Ledger, Tenure, condition::reason};
+use crate::api::{FencingToken, Ledger, Tenure, condition::reason};
+
+/// A pause for outsiders that ends within this is not worth telling waiters of.
+const SHORT_PAUSE: Duration = Duration::from_secs(2);
+
+/// Two operators may differ on whether the store answers. Each lets the other's word stand for this long.
+const COURTESY: Duration = Duration::from_secs(10);
 
 /// How far the first waiter has come.
 enum Admission {
@@ -28,11 +34,16 @@ impl Arbiter {
         let mut draft = lock.ledger.clone();
         holders::adopt_strays(&mut draft, lock, &self.roster, timer);
         self.review_tenure(&mut draft, timer);
-        self.vigil.review(&mut draft, lock, &self.roster, timer);
+        holders::review(&mut draft, lock, &self.roster, &mut self.vigil, timer);
         let (admission, waiting) = self.admit(&mut draft, lock, timer);
         draft.last_fencing_token = draft.last_fencing_token.max(self.custody.highest_token);
         report::advance_expiry(&mut draft, &self.roster, &self.vigil, &self.custody, timer);
         report::summarize(&mut draft, lock, &self.custody, waiting, timer);
+        if !timer.elapsed(self.foreign_write, COURTESY) {
+            let (conditions, store) = (lock.ledger.conditions.clone(), lock.ledger.store.clone());
+            draft =
+                Some(Ledger { conditions, store, ..draft.clone() }).filter(|it| it == &lock.ledger).unwrap_or(draft);
+        }
 
         let is_drafted = matches!(admission, Admission::Drafted);
         let action = self.most_urgent(draft, lock, admission, timer)?;
@@ -55,18 +66,23 @@ impl Arbiter {
         let (first_contact, inspection) = if custody.is_tried { (None, inspection) } else { (inspection, None) };
         let renewal = self.renewal(&draft, timer).map(Action::Store);
         let is_stored = draft == lock.ledger;
+        let draft_is_in_doubt = draft.tenure.is_some() && custody.trouble.failures > 1;
 
         let steps = [
             writes(answers::for_holders(lock, roster, &self.vigil, promise, timer)),
+            pod_steps::for_holders(lock, roster, promise, timer),
             renewal,
             holders::claim_to_read(&draft, roster, timer).map(Action::ReadClaim),
+            pod_steps::pod_to_read(&draft.holders, roster, timer).map(Action::ReadPod),
             custody.release().map(Action::Store),
             if let Admission::Underway(step) | Admission::Blocked(step) = admission { step } else { None },
             first_contact,
             (!is_stored).then(|| Action::Swap(Box::new(draft))),
+            pod_steps::claim_to_file(lock, roster, timer),
             (is_stored && !lock.has_finalizer && wants_finalizer).then_some(Action::SetFinalizer(true)),
             is_stored.then(|| answers::for_others(lock, roster, is_blocked, timer)).and_then(writes),
             (is_stored && lock.has_finalizer && !is_in_use).then_some(Action::SetFinalizer(false)),
+            (draft_is_in_doubt && self.api_trouble.failures > 0).then_some(Action::ReadLock),
             inspection,
         ];
         // Calls to a store that is known to fail go last, or their time-outs would hold up everything else.
@@ -81,8 +97,11 @@ impl Arbiter {
     /// Ends a tenure that the store has lost, or that will lapse because renewals fail.
     fn review_tenure(&self, draft: &mut Ledger, timer: &Timer) {
         let Some(tenure) = &draft.tenure else { return };
-        // A single failure may be no more than our own pause, so the store is asked again before anyone is stopped.
-        let is_failing = self.custody.trouble.failures > 1;
+        // A single failure may be no more than our own pause, and an outage of the API server may have hidden a store
+        // that kept the key. So the store is asked again before anyone is stopped.
+        let is_failing = self.custody.trouble.failures > 1
+            && self.api_trouble.failures == 0
+            && self.custody.trouble.last_began > self.api_returned;
         let why = if self.custody.lost.as_ref() == Some(&tenure.id) {
             reason::KEY_LOST
         } else if is_failing && self.doubt(draft, timer).is_some_and(|doubt| timer.passed(doubt)) {
@@ -90,7 +109,7 @@ impl Arbiter {
         } else {
             return;
         };
-        draft.holders.iter_mut().for_each(|holder| holders::ask_to_stop(holder, why));
+        draft.holders.iter_mut().filter(|it| !it.finished).for_each(|holder| holders::ask_to_stop(holder, why));
         draft.closed_tenure = draft.tenure.take();
     }
 
@@ -113,15 +132,13 @@ impl Arbiter {
         if draft.holders.len() > 1 && promise.is_some_and(|it| !timer.passed(it.began + it.lease.duration() / 100)) {
             return None;
         }
-        let mut active = draft.holders.iter().filter(|it| it.stopping.is_none() && !self.vigil.is_overdue(it, timer));
+        let mut active = draft.holders.iter().filter(|it| holders::needs_key(it) && !self.vigil.is_overdue(it, timer));
         let is_due = active.any(|holder| {
             let entry = holder.claim_uid.as_ref().and_then(|uid| self.roster.get(uid));
             self.custody.is_in_question()
-                || match holder.keep_alive {
-                    KeepAlive::Heartbeat => entry.is_some_and(|entry| !entry.is_covered()),
-                    KeepAlive::Manual => {
-                        promise.is_none_or(|it| timer.passed(it.began + it.lease.heartbeat_interval()))
-                    }
+                || match holder.beats() {
+                    true => entry.is_some_and(|entry| !entry.is_covered()),
+                    false => promise.is_none_or(|it| timer.passed(it.began + it.lease.heartbeat_interval())),
                 }
         });
         is_due.then(|| Call::Renew(tenure.clone()))
@@ -129,9 +146,9 @@ impl Arbiter {
 
     /// Returns also how many are left waiting.
     fn admit(&mut self, draft: &mut Ledger, lock: &Lock, timer: &Timer) -> (Admission, usize) {
-        let Self { roster, custody, tenure_ids, .. } = self;
+        let Self { roster, custody, tenure_ids, vigil, .. } = self;
         let queue = Queue::of(draft, lock, roster, timer);
-        let next = queue.next.filter(|_| custody.settings_fault.is_none());
+        let next = queue.next.filter(|_| custody.settings_fault.is_none() && !pod_steps::has_stray(draft, roster));
         let lease_seconds = (lock.lease().millis() / 1000) as i32;
         let is_current = |tenure: &Tenure| tenure.lease_seconds == lease_seconds;
 
@@ -141,6 +158,12 @@ impl Arbiter {
         }
         custody.withdraw_unless(|tenure| next.is_some() && is_current(tenure), timer.now);
         let Some(next) = next else { return (Admission::Blocked(None), queue.length) };
+        let oldest = draft.holders.first().and_then(|holder| vigil.granted_at(holder));
+        match oldest.filter(|_| draft.tenure.is_some()).and_then(|oldest| custody.turn.drains_until(oldest, timer)) {
+            Some(until) if until > timer.now.instant + SHORT_PAUSE => return (Admission::Blocked(None), queue.length),
+            Some(_) => return (Admission::Underway(None), queue.length),
+            None => {}
+        }
 
         let is_stuck = custody.fault().is_some() || custody.is_elsewhere;
         let wait = |step: Option<Action>| match step {

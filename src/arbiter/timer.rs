@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
+    jiff::Timestamp,
+};
 
 use super::Now;
 
@@ -34,6 +37,11 @@ impl Timer {
 
     pub fn wake(&self) -> Option<Instant> {
         self.wake.get()
+    }
+
+    /// The present, cut to what survives a round trip through status.
+    pub fn exact_time(&self) -> MicroTime {
+        MicroTime(Timestamp::from_millisecond(self.now.wall.as_millisecond()).unwrap_or(self.now.wall))
     }
 
     /// In whole seconds, as status stores it.

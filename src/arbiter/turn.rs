@@ -9,6 +9,8 @@ const LENGTH: Duration = Duration::from_secs(2);
 const GRANTS: u32 = 4;
 /// It ends at the first hand-off after this long, however few grants it served.
 const LONGEST: Duration = Duration::from_secs(60);
+/// Holders that overlap may never all be gone. After this long, newcomers wait for them to leave.
+const OVERLAP: Duration = Duration::from_secs(10);
 /// Twice the interval at which common clients poll.
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -34,6 +36,13 @@ impl Turn {
     pub fn is_over(&self, now: Instant) -> bool {
         let length = self.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since));
         length >= LONGEST || (length >= LENGTH && self.grants >= GRANTS)
+    }
+
+    /// Until when nobody should join present holders, the oldest of which was granted then. They are waited for only
+    /// while their holds are under a tenth of the turn, so one that stays for good keeps nobody out.
+    pub fn drains_until(&self, oldest: Instant, timer: &Timer) -> Option<Instant> {
+        let before = oldest.saturating_duration_since(self.since?);
+        (before >= OVERLAP).then(|| oldest + before / 9).filter(|until| !timer.passed(*until))
     }
 
     pub fn may_take_key(&mut self, timer: &Timer) -> bool {

@@ -39,8 +39,10 @@ struct Arguments {
 enum Command {
     /// Run a command while holding a lock
     Run(run::Run),
-    /// Acquire and renew the cluster's locks; with --namespace, only that namespace's
-    Operator,
+    /// Acquire and renew the cluster's locks
+    Operator(operator::Operator),
+    /// Once the operator is uninstalled, let the locks that were in use be deleted
+    RemoveFinalizers(operator::Scope),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
 }
@@ -58,7 +60,8 @@ pub fn main() -> ExitCode {
             let Arguments { command, cluster } = Arguments::parse();
             match command {
                 Command::Run(run) => run.main(&cluster),
-                Command::Operator => operator::main(&cluster),
+                Command::Operator(operator) => operator.main(&cluster),
+                Command::RemoveFinalizers(scope) => scope.remove_finalizers(&cluster),
                 Command::Crds => print_crds(),
             }
         }

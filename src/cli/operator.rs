@@ -1,28 +1,101 @@
-//! `distlock operator`.
+//! `distlock operator` and `distlock remove-finalizers`.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+};
 
-use tokio::signal::unix::{SignalKind, signal};
+use clap::{Args, ValueEnum};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
 
-use super::{Cluster, Failure};
+use super::{Cluster, Failure, cluster::resource_name, exit, say};
+use crate::{operator, transport::ApiError};
 
-pub fn main(cluster: &Cluster) -> Result<u8, Failure> {
+#[derive(Args)]
+pub struct Operator {
+    #[command(flatten)]
+    scope: Scope,
+
+    /// Serve /healthz, /readyz and /metrics on this address, such as 0.0.0.0:8080
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+
+    /// How to write the log. RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// Only this namespace; may be repeated [default: the one that --namespace names, or else all]
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = resource_name)]
+    namespaces: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Operator {
+    pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
+        start_log(self.log_format);
+        let runtime = tokio::runtime::Runtime::new()?;
+        let outcome = runtime.block_on(async {
+            let (client, listener) = (cluster.connect().await?, self.listener().await?);
+            let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+            let shutdown =
+                async { _ = futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv())).await };
+            let home = cluster.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+            let options = operator::Options { home, namespaces: self.scope.namespaces(cluster), listener };
+            operator::run(client, options, shutdown).await;
+            Ok(0)
+        });
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn listener(&self) -> Result<Option<TcpListener>, Failure> {
+        let Some(address) = self.listen else { return Ok(None) };
+        let refusal = |error| format!("cannot listen on {address}: {error}; choose another address with --listen");
+        TcpListener::bind(address).await.map(Some).map_err(|error| Failure::new(exit::FAILURE, refusal(error)))
+    }
+}
+
+impl Scope {
+    pub(super) fn remove_finalizers(self, cluster: &Cluster) -> Result<u8, Failure> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            match operator::remove_finalizers(&cluster.connect().await?, &self.namespaces(cluster)).await {
+                Ok(count) => say(format!("locks that had the finalizer: {count}")),
+                Err(ApiError::NotFound(_)) => say("the cluster has no locks, as it has no CRDs for them"),
+                Err(error @ ApiError::Forbidden(_)) => return Err(Failure::new(exit::FORBIDDEN, error)),
+                Err(error) => return Err(Failure::new(exit::UNAVAILABLE, format!("{error}; run this again"))),
+            }
+            Ok(0)
+        })
+    }
+
+    fn namespaces(self, cluster: &Cluster) -> Vec<String> {
+        if self.namespaces.is_empty() { cluster.namespace.iter().cloned().collect() } else { self.namespaces }
+    }
+}
+
+fn start_log(format: LogFormat) {
     let level = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     // Libraries log URLs, Secrets that they fail to parse and raw replies, so no level lets them through.
     let own = filter_fn(|event| event.target().starts_with("distlock"));
-    let output = tracing_subscriber::fmt::layer().with_target(false).with_ansi(io::stderr().is_terminal());
-    tracing_subscriber::registry().with(level).with(own).with(output.with_writer(io::stderr)).init();
-
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let shutdown =
-            async { _ = futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv())).await };
-        crate::operator::run(cluster.connect().await?, cluster.namespace.clone(), shutdown).await;
-        Ok(0)
-    });
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    let output = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let output = match format {
+        LogFormat::Text => output.with_ansi(has_colour).boxed(),
+        LogFormat::Json => output.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(level).with(own).with(output).init();
 }

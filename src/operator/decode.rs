@@ -4,7 +4,10 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 
 use crate::{
-    api::{ClaimStatus, DistributedLockSpec, FINALIZER, Ledger, LockClaimSpec, annotation, condition::Fault},
+    api::{
+        ClaimStatus, DistributedLockSpec, FINALIZER, Ledger, LockClaimSpec, MAX_HOLDER_LENGTH, annotation,
+        condition::Fault, pod,
+    },
     arbiter::{Claim, Lock},
     transport,
 };
@@ -35,11 +38,15 @@ pub fn lock(object: &DynamicObject) -> Lock {
 
 pub fn claim(object: &DynamicObject) -> Claim {
     let annotation = |name| object.annotations().get(name);
+    let person = |name| annotation(name).map(|person| person.chars().take(MAX_HOLDER_LENGTH).collect());
     let spec = LockClaimSpec::deserialize(&object.data["spec"]);
     let heartbeat = annotation(annotation::HEARTBEAT);
     let is_too_long = heartbeat.is_some_and(|heartbeat| heartbeat.len() > MAX_HEARTBEAT_LENGTH);
     let fault = match &spec {
         Err(error) => Some(format!("this operator cannot read the spec: {error}")),
+        Ok(LockClaimSpec { lock, pod: Some(pod), .. }) if object.name_any() != pod::claim_name(lock, &pod.uid) => {
+            Some(format!("the operator files the claims of pods; give the pod the label {} instead", pod::LABEL))
+        }
         Ok(_) => is_too_long.then(|| format!("{} has more than {MAX_HEARTBEAT_LENGTH} bytes", annotation::HEARTBEAT)),
     };
     Claim {
@@ -52,7 +59,12 @@ pub fn claim(object: &DynamicObject) -> Claim {
         fault: fault.map(Fault::invalid),
         heartbeat: heartbeat.filter(|_| !is_too_long).cloned(),
         created_version: annotation(annotation::TICKET).and_then(|ticket| ticket.parse().ok()),
-        released: annotation(annotation::RELEASED).cloned(),
+        // One that only carries a request wants no hold.
+        released: annotation(annotation::RELEASED).cloned().or(annotation(annotation::FORGET).and(object.uid())),
+        has_succeeded: annotation(annotation::SUCCEEDED).is_some_and(|value| value == "true"),
+        assumed_stopped_by: person(annotation::ASSUMED_STOPPED_BY),
+        forced_by: person(annotation::FORCED_BY),
+        forget: annotation(annotation::FORGET).and_then(|token| token.clone().try_into().ok()),
         last_written: None,
         status: ClaimStatus::deserialize(&object.data["status"]).unwrap_or_default(),
     }

@@ -1,23 +1,30 @@
-//! Feeds each lock's reconcile loop from two watches, so that one slow lock delays no other.
+//! Feeds each lock's reconcile loop from the watches, so that one slow lock delays no other.
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt::Debug,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use futures::StreamExt;
-use kube::{Api, Client, Resource, ResourceExt, api::ApiResource, api::DynamicObject, runtime::watcher};
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject},
+    runtime::watcher,
+};
+use serde::de::DeserializeOwned;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 use tracing::Instrument;
 
-use super::{Context, decode, reconcile::Reconciler};
+use super::{Context, decode, decode_pod, reconcile::Reconciler};
 use crate::{
-    api::{DistributedLock, LockClaim},
+    api::{DistributedLock, LockClaim, pod::LABEL},
     arbiter::{Event, Source},
     transport::{self, ApiError},
 };
@@ -33,39 +40,65 @@ pub struct LockName {
 
 pub type Inbox = mpsc::UnboundedReceiver<Event>;
 
+#[derive(Default)]
 struct Dispatcher {
-    context: Arc<Context>,
     senders: HashMap<LockName, mpsc::UnboundedSender<Event>>,
-    /// Loops start only once both kinds have been listed.
+    /// Loops start only once every kind has been listed.
     unstarted: Vec<(LockName, Inbox)>,
-    loops: JoinSet<(LockName, Inbox)>,
-    stop: watch::Sender<()>,
     listed_locks: HashSet<LockName>,
     listed_claims: HashMap<LockName, Vec<String>>,
+    listed_pods: HashMap<LockName, Vec<String>>,
+    /// The lock that each pod named last, by the pod's UID.
+    pod_locks: HashMap<String, LockName>,
     has_locks: bool,
     has_claims: bool,
+    has_pods: bool,
 }
 
+/// Each namespace, or with none named, the whole cluster.
+pub fn scopes(namespaces: &[String]) -> Vec<Option<&str>> {
+    let named: HashSet<_> = namespaces.iter().map(|namespace| Some(namespace.as_str())).collect();
+    if named.is_empty() { vec![None] } else { named.into_iter().collect() }
+}
+
+/// Returns on `stand_down`, or if a loop has failed.
 pub async fn serve(context: &Arc<Context>, namespace: Option<&str>, stand_down: impl Future<Output = ()>) {
-    let mut locks = pin!(follow::<DistributedLock>(&context.client, namespace));
-    let mut claims = pin!(follow::<LockClaim>(&context.client, namespace));
+    let client = &context.client;
+    let pods = namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
+    let mut pods = pin!(follow::<Pod>(pods, "pods", watcher::Config::default().labels(LABEL)));
+    let mut locks = pin!(follow(untyped::<DistributedLock>(client, namespace), "distributedlocks", Default::default()));
+    let mut claims = pin!(follow(untyped::<LockClaim>(client, namespace), "lockclaims", Default::default()));
     let mut stand_down = pin!(stand_down);
-    let mut dispatcher = Dispatcher::new(context.clone());
+    let (mut dispatcher, stop) = (Dispatcher::default(), watch::Sender::new(()));
+    let mut loops = JoinSet::<(LockName, Inbox)>::new();
     loop {
         tokio::select! {
             Some(event) = locks.next() => dispatcher.route_lock(event),
             Some(event) = claims.next() => dispatcher.route_claim(event),
-            Some(ended) = dispatcher.loops.join_next() => match ended {
+            Some(event) = pods.next() => dispatcher.route_pod(event),
+            Some(ended) = loops.join_next() => match ended {
                 Ok((name, inbox)) if inbox.is_empty() => _ = dispatcher.senders.remove(&name),
                 Ok(needed_again) => dispatcher.unstarted.push(needed_again),
                 Err(error) => break tracing::error!("starting afresh, as a reconcile loop failed: {error}"),
             },
             () = &mut stand_down => break,
         }
-        dispatcher.start_loops();
+        if !(dispatcher.has_locks && dispatcher.has_claims && dispatcher.has_pods) {
+            continue;
+        }
+        context.is_ready.store(true, Ordering::Relaxed);
+        for (name, mut inbox) in dispatcher.unstarted.drain(..) {
+            let span = tracing::info_span!("lock", namespace = name.namespace, lock = name.name);
+            let (reconciler, stop) = (Reconciler::new(context.clone(), &name), stop.subscribe());
+            let work = async move {
+                reconciler.run(&mut inbox, stop).await;
+                (name, inbox)
+            };
+            loops.spawn(work.instrument(span));
+        }
     }
-    dispatcher.stop.send_replace(());
-    _ = tokio::time::timeout(WIND_DOWN, async { while dispatcher.loops.join_next().await.is_some() {} }).await;
+    stop.send_replace(());
+    _ = tokio::time::timeout(WIND_DOWN, async { while loops.join_next().await.is_some() {} }).await;
 }
 
 pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -77,40 +110,26 @@ pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client, namespace: Option
 }
 
 /// Logs each new kind of failure once, and carries on.
-fn follow<K: Resource<DynamicType = ()>>(
-    client: &Client,
-    namespace: Option<&str>,
-) -> impl futures::Stream<Item = watcher::Event<DynamicObject>> + use<K> {
+fn follow<K>(api: Api<K>, plural: &'static str, selection: watcher::Config) -> impl Stream<Item = watcher::Event<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
     let mut last_error = None;
-    transport::watch(untyped::<K>(client, namespace), "").filter_map(move |event| {
+    transport::watch_selected(api, selection).filter_map(move |event| {
         match &event {
             Ok(watcher::Event::Init) => {}
             Ok(_) => last_error = None,
             Err(error) if last_error.replace(error.clone()).as_ref() == Some(error) => {}
             Err(ApiError::NotFound(_)) => {
-                tracing::error!("the cluster has no {}: run `distlock crds | kubectl apply -f -`", K::plural(&()));
+                tracing::error!("the cluster has no {plural}: run `distlock crds | kubectl apply -f -`");
             }
-            Err(error) => tracing::warn!("cannot watch {}: {error}", K::plural(&())),
+            Err(error) => tracing::warn!("cannot watch {plural}: {error}"),
         }
         std::future::ready(event.ok())
     })
 }
 
 impl Dispatcher {
-    fn new(context: Arc<Context>) -> Self {
-        Self {
-            context,
-            senders: HashMap::new(),
-            unstarted: Vec::new(),
-            loops: JoinSet::new(),
-            stop: watch::Sender::new(()),
-            listed_locks: HashSet::new(),
-            listed_claims: HashMap::new(),
-            has_locks: false,
-            has_claims: false,
-        }
-    }
-
     fn route_lock(&mut self, event: watcher::Event<DynamicObject>) {
         let name = |lock: &DynamicObject| LockName::new(lock, &lock.name_any());
         match event {
@@ -121,9 +140,7 @@ impl Dispatcher {
             }
             watcher::Event::InitDone => {
                 let listed = std::mem::take(&mut self.listed_locks);
-                for (_, sender) in self.senders.iter().filter(|(name, _)| !listed.contains(name)) {
-                    _ = sender.send(Event::LockGone { version: i64::MAX });
-                }
+                self.send_to_all(|name| (!listed.contains(name)).then_some(Event::LockGone { version: i64::MAX }));
                 self.has_locks = true;
                 tracing::info!(locks = listed.len(), "watching");
             }
@@ -146,10 +163,8 @@ impl Dispatcher {
             }
             watcher::Event::InitDone => {
                 let mut listed = std::mem::take(&mut self.listed_claims);
-                for (name, sender) in &self.senders {
-                    _ = sender
-                        .send(Event::ClaimsListed { uids: listed.remove(name).unwrap_or_default(), is_survey: false });
-                }
+                let mut uids = |name: &LockName| listed.remove(name).unwrap_or_default();
+                self.send_to_all(|name| Some(Event::ClaimsListed { uids: uids(name), is_survey: false }));
                 self.has_claims = true;
             }
             watcher::Event::Apply(claim) => {
@@ -163,6 +178,41 @@ impl Dispatcher {
         }
     }
 
+    fn route_pod(&mut self, event: watcher::Event<Pod>) {
+        match event {
+            watcher::Event::Init => self.listed_pods.clear(),
+            watcher::Event::InitApply(pod) => {
+                let name = self.send_pod(&pod);
+                self.listed_pods.entry(name).or_default().extend(pod.uid());
+            }
+            watcher::Event::InitDone => {
+                let mut listed = std::mem::take(&mut self.listed_pods);
+                let present: HashSet<_> = listed.values().flatten().collect();
+                self.pod_locks.retain(|uid, _| present.contains(uid));
+                self.send_to_all(|name| Some(Event::PodsListed { uids: listed.remove(name).unwrap_or_default() }));
+                self.has_pods = true;
+            }
+            watcher::Event::Apply(pod) => _ = self.send_pod(&pod),
+            watcher::Event::Delete(pod) => {
+                let (name, uid) = (self.send_pod(&pod), pod.uid().unwrap_or_default());
+                self.pod_locks.remove(&uid);
+                self.send(name, Event::PodUnlisted { uid });
+            }
+        }
+    }
+
+    fn send_pod(&mut self, pod: &Pod) -> LockName {
+        let label = pod.labels().get(LABEL).map_or("", String::as_str);
+        // No lock has either name, but an empty one would turn a read of the lock into a list.
+        let (name, uid) =
+            (LockName::new(pod, if label.is_empty() { "_" } else { label }), pod.uid().unwrap_or_default());
+        if let Some(earlier) = self.pod_locks.insert(uid.clone(), name.clone()).filter(|earlier| earlier != &name) {
+            self.send(earlier, Event::PodUnlisted { uid });
+        }
+        self.send(name.clone(), Event::Pod(decode_pod::pod(pod, label).into(), Source::Watch));
+        name
+    }
+
     fn send(&mut self, name: LockName, event: Event) {
         let sender = self.senders.entry(name).or_insert_with_key(|name| {
             let (sender, inbox) = mpsc::unbounded_channel();
@@ -172,24 +222,15 @@ impl Dispatcher {
         _ = sender.send(event);
     }
 
-    fn start_loops(&mut self) {
-        if !(self.has_locks && self.has_claims) {
-            return;
-        }
-        for (name, mut inbox) in self.unstarted.drain(..) {
-            let span = tracing::info_span!("lock", namespace = name.namespace, name = name.name);
-            let (reconciler, stop) = (Reconciler::new(self.context.clone(), &name), self.stop.subscribe());
-            let work = async move {
-                reconciler.run(&mut inbox, stop).await;
-                (name, inbox)
-            };
-            self.loops.spawn(work.instrument(span));
+    fn send_to_all(&self, mut event_for: impl FnMut(&LockName) -> Option<Event>) {
+        for (name, sender) in &self.senders {
+            event_for(name).into_iter().for_each(|event| _ = sender.send(event));
         }
     }
 }
 
 impl LockName {
-    fn new(object: &DynamicObject, name: &str) -> Self {
+    fn new(object: &impl ResourceExt, name: &str) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: name.into() }
     }
 }

@@ -1,72 +1,150 @@
-//! Logs each change that we commit to a ledger, and raises an Event for those that a person may have to act on.
+//! The log and the Events of one lock. Events are rationed by lock and in all, so that none can flood the API.
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::{
     Client, Resource,
     runtime::events::{Event, EventType, Recorder},
 };
+use tokio::sync::mpsc;
 
-use super::dispatch::LockName;
+use super::{changes::Change, dispatch::LockName};
 use crate::{
-    api::{
-        DistributedLock, Holder, KeepAlive, Ledger,
-        condition::{Condition, READY},
-    },
-    arbiter::{Lock, explain},
-    transport,
+    api::{DistributedLock, condition::reason},
+    arbiter::{Notice, PodChange, PodWrite},
+    transport::{self, Task},
 };
 
-pub fn report(client: &Client, name: &LockName, lock: &Lock, after: &Ledger) {
-    let before = &lock.ledger;
-    let raise = |type_, reason: &str, note: String| publish(client, name, lock, type_, reason, note);
+/// A lock may raise this many Events of a kind at once, and then one in each interval.
+const BURST: u32 = 10;
+const INTERVAL: Duration = Duration::from_secs(10);
+/// All locks together raise one Event in this time, and drop those that find the queue full.
+const PACE: Duration = Duration::from_millis(25);
+const QUEUE: usize = 2000;
+/// The API server refuses a longer note.
+const MAX_NOTE_BYTES: usize = 1024;
 
-    for holder in before.holders.iter().filter(|holder| find(after, holder).is_none()) {
-        tracing::info!(holder = holder.name, token = %holder.fencing_token, "ended");
-    }
-    for holder in &after.holders {
-        let earlier = find(before, holder);
-        if let Some(why) = holder.stopping.as_ref().filter(|_| earlier.is_none_or(|it| it.stopping.is_none())) {
-            tracing::warn!(holder = holder.name, token = %holder.fencing_token, "asked to stop: {}", explain(why));
-            raise(EventType::Warning, why, format!("{:?} was asked to stop: {}", holder.name, explain(why)));
-        } else if earlier.is_none() {
-            tracing::info!(holder = holder.name, token = %holder.fencing_token, "granted");
-            // Grants to clients that send heartbeats can come hundreds to the second, and end by themselves.
-            if holder.keep_alive == KeepAlive::Manual {
-                raise(EventType::Normal, "Acquired", holder.describe());
+pub struct Publisher {
+    queue: mpsc::Sender<(Event, ObjectReference)>,
+    _task: Task,
+}
+
+pub struct Reporter {
+    queue: mpsc::Sender<(Event, ObjectReference)>,
+    name: LockName,
+    /// Apart, so that a busy lock's grants never crowd out a loss, nor a failing store a forced release.
+    grants: Ration,
+    faults: Ration,
+    forced: Ration,
+}
+
+/// When all that was spent will have been earned.
+struct Ration(Instant);
+
+impl Publisher {
+    pub fn start(client: Client) -> Self {
+        let (queue, mut events) = mpsc::channel::<(Event, ObjectReference)>(QUEUE);
+        let publish = async move {
+            while let Some((event, regarding)) = events.recv().await {
+                // One recorder would fold Events of one reason into a series, and drop what each of them says.
+                let recorder = Recorder::new(client.clone(), "distlock.dev/operator".into());
+                if let Err(error) = transport::call(recorder.publish(&event, &regarding)).await {
+                    tracing::debug!("cannot record an Event: {error}");
+                }
+                tokio::time::sleep(PACE).await;
             }
-        }
+        };
+        Self { queue, _task: Task::spawn(publish) }
     }
 
-    let fault = |ledger: &Ledger| Condition::find(&ledger.conditions, READY).filter(|ready| !ready.holds()).cloned();
-    match (fault(before), fault(after)) {
-        (earlier, Some(fault)) if earlier.as_ref().is_none_or(|earlier| earlier.reason != fault.reason) => {
-            tracing::warn!("not ready: {}", fault.message);
-            raise(EventType::Warning, &fault.reason, fault.message);
-        }
-        (Some(_), None) => tracing::info!("ready again"),
-        _ => {}
+    pub fn reporter(&self, name: &LockName) -> Reporter {
+        let [grants, faults, forced] = [(); 3].map(|()| Ration(Instant::now()));
+        Reporter { queue: self.queue.clone(), name: name.clone(), grants, faults, forced }
     }
 }
 
-fn find<'a>(ledger: &'a Ledger, holder: &Holder) -> Option<&'a Holder> {
-    ledger.holders.iter().find(|other| other.fencing_token == holder.fencing_token)
+impl Reporter {
+    pub fn report(&mut self, lock_uid: &str, change: &Change) {
+        let by = |person: &Option<String>| person.as_ref().map(|it| format!(" (by {it:?})")).unwrap_or_default();
+        let (ration, why, note) = match *change {
+            Change::Granted(holder) => {
+                tracing::info!(holder = holder.name, token = %holder.fencing_token, "granted");
+                (&mut self.grants, "Acquired", holder.describe())
+            }
+            Change::AskedToStop { holder, why, .. } => {
+                let words = format!("asked to stop: {}{}", reason::explain(why), by(&holder.forced_by));
+                tracing::warn!(holder = holder.name, token = %holder.fencing_token, "{words}");
+                let ration = if holder.forced_by.is_some() { &mut self.forced } else { &mut self.faults };
+                (ration, why, format!("{:?} was {words}", holder.name))
+            }
+            Change::Ended(holder, past) => {
+                tracing::info!(holder = holder.name, token = %holder.fencing_token, outcome = past.map(|it| &it.outcome), "ended");
+                let Some(past) = past.filter(|past| past.outcome != reason::RELEASED) else { return };
+                if holder.stopping.as_ref() == Some(&past.outcome) {
+                    return;
+                }
+                let note = format!(
+                    "{:?} holds no longer: {}{}",
+                    past.name,
+                    reason::explain(&past.outcome),
+                    by(&past.forced_by)
+                );
+                (if past.forced_by.is_some() { &mut self.forced } else { &mut self.faults }, &*past.outcome, note)
+            }
+            Change::NotReady(fault) => {
+                tracing::warn!("not ready: {}", fault.message);
+                (&mut self.faults, &*fault.reason, fault.message.clone())
+            }
+            Change::ReadyAgain => return tracing::info!("ready again"),
+        };
+        if ration.spend() {
+            let is_warning = !matches!(change, Change::Granted(_));
+            self.raise::<DistributedLock>(&self.name.name, lock_uid, is_warning, why, note);
+        }
+    }
+
+    /// A pod's Events need no ration, as each pod has few.
+    pub fn tell(&self, Notice { pod, reason, is_warning, message }: Notice) {
+        self.raise::<Pod>(&pod.name, &pod.uid, is_warning, reason, format!("{:?}: {message}", self.name.name));
+    }
+
+    pub fn report_write(&self, write: &PodWrite) {
+        let (reason, is_warning, message) = match &write.change {
+            PodChange::Admit(token) => ("LockGranted", false, format!("granted, with the fencing token {token}")),
+            PodChange::Delete(why) => ("LockLost", true, format!("deleting this pod: {}", reason::explain(why))),
+            PodChange::MarkReleased => return,
+        };
+        self.tell(Notice { pod: write.pod.clone(), reason, is_warning, message });
+    }
+
+    fn raise<K: Resource<DynamicType = ()>>(
+        &self,
+        name: &str,
+        uid: &str,
+        is_warning: bool,
+        why: &str,
+        mut note: String,
+    ) {
+        note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
+        let type_ = if is_warning { EventType::Warning } else { EventType::Normal };
+        let event = Event { type_, reason: why.into(), note: Some(note), action: "Reconcile".into(), secondary: None };
+        let regarding = ObjectReference {
+            api_version: Some(K::api_version(&()).into()),
+            kind: Some(K::kind(&()).into()),
+            namespace: Some(self.name.namespace.clone()),
+            name: Some(name.into()),
+            uid: Some(uid.into()),
+            ..Default::default()
+        };
+        _ = self.queue.try_send((event, regarding));
+    }
 }
 
-/// In the background: no lock waits for an Event.
-fn publish(client: &Client, name: &LockName, lock: &Lock, type_: EventType, reason: &str, note: String) {
-    let recorder = Recorder::new(client.clone(), "distlock.dev/operator".into());
-    let event = Event { type_, reason: reason.into(), note: Some(note), action: "Reconcile".into(), secondary: None };
-    let regarding = ObjectReference {
-        api_version: Some(DistributedLock::api_version(&()).into()),
-        kind: Some(DistributedLock::kind(&()).into()),
-        namespace: Some(name.namespace.clone()),
-        name: Some(name.name.clone()),
-        uid: Some(lock.uid.clone()),
-        ..Default::default()
-    };
-    tokio::spawn(async move {
-        if let Err(error) = transport::call(recorder.publish(&event, &regarding)).await {
-            tracing::debug!("cannot record an Event: {error}");
-        }
-    });
+impl Ration {
+    fn spend(&mut self) -> bool {
+        let now = Instant::now();
+        let earned = self.0.max(now) + INTERVAL;
+        (earned <= now + INTERVAL * BURST).then(|| self.0 = earned).is_some()
+    }
 }

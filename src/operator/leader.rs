@@ -1,7 +1,10 @@
 //! Picks one operator to do the work. It only saves work: the ledger is safe with any number of them, so a leader that
 //! cannot reach the API server carries on until it sees a successor.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
@@ -23,6 +26,7 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const CALL_DEADLINE: Duration = Duration::from_millis(1500);
 
 pub struct Election {
+    context: Arc<Context>,
     leases: Api<Lease>,
     name: &'static str,
     host: String,
@@ -31,16 +35,15 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(context: &Context, watched: Option<&str>) -> Result<Self, Fault> {
+    pub fn new(context: Arc<Context>, namespace: &str, serves_all: bool) -> Result<Self, Fault> {
         // Neither name can be a lock's default key.
-        let name = if watched.is_some() { "namespace.operator.distlock.dev" } else { "operator.distlock.dev" };
-        let namespace = watched.unwrap_or(context.client.default_namespace());
+        let name = if serves_all { "operator.distlock.dev" } else { "namespace.operator.distlock.dev" };
         let settings =
             Settings { namespace: namespace.into(), backend: Default::default(), secrets: Default::default() };
         let store = context.stores.open(&settings)?;
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
         let hold = store.hold(name, &identity(format!("{host}_{}", Pid::this())));
-        Ok(Self { leases: Api::namespaced(context.client.clone(), namespace), name, host, store, hold })
+        Ok(Self { leases: Api::namespaced(context.client.clone(), namespace), context, name, host, store, hold })
     }
 
     pub async fn campaign(&mut self, leadership: &watch::Sender<bool>) {
@@ -64,6 +67,8 @@ impl Election {
                 tracing::info!("{}", if leads { "leading" } else { "standing by: another operator leads" });
             }
             is_first = false;
+            self.context.metrics.leader.set(leads.into());
+            self.context.is_ready.fetch_or(retry_in.is_some(), Ordering::Relaxed);
             match retry_in {
                 Some(retry_in) => _ = timeout(retry_in, self.hold.changed()).await,
                 None => tokio::time::sleep(RENEW_INTERVAL).await,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::{
-    Context,
+    Context, changes,
     dispatch::{Inbox, LockName},
-    events,
+    events::Reporter,
     link::Link,
+    metrics::Meter,
     now,
     resources::Resources,
 };
@@ -22,7 +23,9 @@ pub struct Reconciler {
     name: LockName,
     arbiter: Arbiter,
     resources: Resources,
+    reporter: Reporter,
     link: Option<Link>,
+    meter: Option<Meter>,
 }
 
 impl Reconciler {
@@ -30,24 +33,27 @@ impl Reconciler {
         Self {
             arbiter: Arbiter::new(uuid::Uuid::new_v4().as_u128(), now()),
             resources: Resources::new(&context.client, name),
+            reporter: context.events.reporter(name),
             link: None,
+            meter: None,
             name: name.clone(),
             context,
         }
     }
 
-    /// Returns when there is neither a lock nor a claim, or on `stop`.
+    /// Returns when there is no lock, claim or pod, or on `stop`.
     pub async fn run(mut self, inbox: &mut Inbox, mut stop: watch::Receiver<()>) {
         loop {
             while let Ok(event) = inbox.try_recv() {
                 self.observe(event);
             }
-            if self.arbiter.is_empty() {
-                return;
-            }
             self.follow_settings().await;
 
             let Action::Wait(until) = self.step().await else { continue };
+            if self.arbiter.is_empty() {
+                return;
+            }
+            self.arbiter.take_notices(now()).into_iter().for_each(|notice| self.reporter.tell(notice));
             let alarm = async {
                 match until {
                     Some(until) => tokio::time::sleep_until(until.into()).await,
@@ -83,12 +89,19 @@ impl Reconciler {
             (Action::Store(call), Some(link)) => {
                 let reply = link.call(call, patience).await;
                 tracing::debug!(?call, ?reply);
+                self.meter.iter().for_each(|meter| meter.time(call, &reply, began.instant.elapsed()));
                 self.observe(Event::Store { call: call.clone(), began, reply });
             }
             _ => {
                 let outcome = self.resources.perform(&action, self.arbiter.lock(), patience).await;
                 if let (Some(before), Some(after)) = (self.arbiter.lock(), &outcome.committed) {
-                    events::report(&self.context.client, &self.name, before, after);
+                    for change in changes::between(&before.ledger, after) {
+                        self.reporter.report(&before.uid, &change);
+                        self.meter.iter().for_each(|meter| meter.count(&change));
+                    }
+                }
+                if let Action::WritePods(writes) = &action {
+                    outcome.pods_written.iter().for_each(|place| self.reporter.report_write(&writes[*place]));
                 }
                 outcome.events.into_iter().for_each(|event| self.observe(event));
             }
@@ -99,11 +112,15 @@ impl Reconciler {
     fn observe(&mut self, event: Event) {
         self.arbiter.observe(event, now());
         let uid = self.arbiter.lock().map(|lock| &lock.uid);
-        self.link.take_if(|link| Some(link.lock_uid()) != uid);
+        if self.link.take_if(|link| Some(link.lock_uid()) != uid).is_some() {
+            self.meter = None;
+        }
     }
 
     async fn follow_settings(&mut self) {
         let Some(lock) = self.arbiter.lock() else { return };
+        let backend = lock.spec.as_ref().and_then(|spec| spec.backend.describe()).map_or("unknown", |(kind, _)| kind);
+        self.meter.get_or_insert_with(|| Meter::new(self.context.metrics.clone(), backend)).follow(&lock.ledger);
         let link = self.link.get_or_insert_with(|| Link::new(self.context.clone(), &self.name.namespace, lock));
         if let Some(event) = link.follow(lock).await {
             self.observe(event);

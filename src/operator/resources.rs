@@ -5,21 +5,26 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
 
-use super::{decode, dispatch::LockName, dispatch::untyped};
+use super::{
+    decode,
+    dispatch::{LockName, untyped},
+    pods::Pods,
+};
 use crate::{
-    api::{DistributedLock, FINALIZER, Ledger, LockClaim},
-    arbiter::{Action, ClaimChange, ClaimRef, ClaimWrite, Event, Lock, Source},
-    transport::{self, ApiError, call_within},
+    api::{DistributedLock, FINALIZER, Ledger, LockClaim, LockClaimSpec, pod},
+    arbiter::{Action, ClaimChange, ClaimWrite, Event, Lock, PodWrite, Reference, Source},
+    transport::{ApiError, call_within, json_patch},
 };
 
 pub struct Resources {
     name: String,
     locks: Api<DynamicObject>,
     claims: Api<DynamicObject>,
+    pods: Pods,
     last_error: Option<ApiError>,
 }
 
@@ -28,7 +33,9 @@ pub struct Outcome {
     pub events: Vec<Event>,
     /// The ledger that a swap of ours has stored.
     pub committed: Option<Ledger>,
-    failed_claims: Vec<String>,
+    /// The places, in the action, of the writes to pods that took effect.
+    pub pods_written: Vec<usize>,
+    failed: Vec<String>,
 }
 
 impl Resources {
@@ -37,6 +44,7 @@ impl Resources {
             name: lock.name.clone(),
             locks: untyped::<DistributedLock>(client, Some(&lock.namespace)),
             claims: untyped::<LockClaim>(client, Some(&lock.namespace)),
+            pods: Pods::new(client, lock),
             last_error: None,
         }
     }
@@ -45,6 +53,9 @@ impl Resources {
         let (began, mut outcome) = (Instant::now(), Outcome::default());
         let result = match (action, lock) {
             (Action::ReadClaim(claim), _) => self.read_claim(claim, patience).await.map(|it| outcome.events.push(it)),
+            (Action::ReadPod(pod), _) => outcome.note(&pod.uid, self.pods.read(pod, patience).await),
+            (Action::WritePods(writes), _) => self.write_pods(writes, patience, &mut outcome).await,
+            (Action::FileClaim(spec), _) => self.file_claim(spec, patience, &mut outcome).await,
             (Action::Survey, _) => self.survey(patience, &mut outcome).await,
             (Action::WriteClaims(writes), _) => self.write_claims(writes, patience, &mut outcome).await,
             (Action::Swap(ledger), Some(lock)) => self.swap(lock, ledger, patience, &mut outcome).await,
@@ -56,7 +67,7 @@ impl Resources {
             tracing::warn!("{error}");
         }
         outcome.events.push(match error {
-            Some(_) => Event::ApiFailed { began, claims: std::mem::take(&mut outcome.failed_claims) },
+            Some(_) => Event::ApiFailed { began, uids: std::mem::take(&mut outcome.failed) },
             None => Event::ApiAnswered,
         });
         self.last_error = error;
@@ -136,7 +147,7 @@ impl Resources {
         Ok(())
     }
 
-    async fn read_claim(&self, claim: &ClaimRef, patience: Duration) -> Result<Event, ApiError> {
+    async fn read_claim(&self, claim: &Reference, patience: Duration) -> Result<Event, ApiError> {
         let found = call_within(patience, self.claims.get_opt(&claim.name)).await?;
         let found = found.filter(|found| found.metadata.uid.as_ref() == Some(&claim.uid));
         Ok(found.map_or_else(|| Event::ClaimGone { uid: claim.uid.clone() }, |found| seen(&found)))
@@ -152,15 +163,42 @@ impl Resources {
         for (write, written) in
             writes.iter().zip(join_all(writes.iter().map(|it| self.write_claim(it, patience))).await)
         {
-            match written {
-                Ok(event) => outcome.events.push(event),
-                Err(error) => {
-                    outcome.failed_claims.push(write.claim.uid.clone());
-                    result = Err(error);
-                }
-            }
+            result = outcome.note(&write.claim.uid, written).and(result);
         }
         result
+    }
+
+    async fn write_pods(&self, writes: &[PodWrite], patience: Duration, outcome: &mut Outcome) -> Result<(), ApiError> {
+        let mut result = Ok(());
+        for (place, written) in
+            join_all(writes.iter().map(|it| self.pods.write(it, patience))).await.into_iter().enumerate()
+        {
+            outcome.pods_written.extend(matches!(written, Ok((_, true))).then_some(place));
+            result = outcome.note(&writes[place].pod.uid, written.map(|(event, _)| event)).and(result);
+        }
+        result
+    }
+
+    async fn file_claim(
+        &self,
+        spec: &LockClaimSpec,
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
+        let uid = spec.pod.as_ref().map_or("", |pod| &pod.uid);
+        let name = pod::claim_name(&self.name, uid);
+        let mut claim = DynamicObject::new(&name, &kube::api::ApiResource::erase::<LockClaim>(&()));
+        claim.data = json!({"spec": LockClaimSpec { lock: self.name.clone(), ..spec.clone() }});
+        let filed = match call_within(patience, self.claims.create(&PostParams::default(), &claim)).await {
+            Err(ApiError::Conflict(_)) => call_within(patience, self.claims.get(&name)).await.and_then(|found| {
+                let is_ours = found.data["spec"]["pod"]["uid"] == uid && decode::lock_name(&found) == self.name;
+                let taken =
+                    || ApiError::Conflict(format!("the LockClaim {name} has a name that a pod needs; delete it"));
+                is_ours.then_some(found).ok_or_else(taken)
+            }),
+            filed => filed,
+        };
+        outcome.note(uid, filed.map(|claim| seen(&claim)))
     }
 
     async fn write_claim(&self, write: &ClaimWrite, patience: Duration) -> Result<Event, ApiError> {
@@ -197,6 +235,12 @@ impl Resources {
     }
 }
 
+impl Outcome {
+    fn note(&mut self, uid: &str, result: Result<Event, ApiError>) -> Result<(), ApiError> {
+        result.map(|event| self.events.push(event)).inspect_err(|_| self.failed.push(uid.into()))
+    }
+}
+
 fn seen(claim: &DynamicObject) -> Event {
     Event::Claim(decode::claim(claim).into(), Source::Read)
 }
@@ -209,10 +253,4 @@ fn params() -> PatchParams {
 /// The server refuses a write that carries any version but the stored one.
 fn at_version(version: i64) -> Value {
     json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()})
-}
-
-fn json_patch(operations: Value) -> Result<Patch<()>, ApiError> {
-    serde_json::from_value(operations)
-        .map(Patch::Json)
-        .map_err(|error| ApiError::Invalid(transport::root_cause(&error)))
 }

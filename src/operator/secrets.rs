@@ -1,13 +1,13 @@
-//! The Secrets that locks name. Each is watched by name while some lock needs it, and no other is ever read.
+//! The Secrets that locks name. Each is read again and again while some lock needs it: the right to watch Secrets
+//! would be the right to list them all.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    pin::pin,
     sync::{Arc, Mutex, PoisonError, Weak},
     time::Duration,
 };
 
-use futures::{StreamExt, future::select_all};
+use futures::future::select_all;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client};
 use tokio::sync::watch;
@@ -23,6 +23,8 @@ use crate::{
 
 /// How long a lock's loop stands still for the first reading of a Secret.
 const FIRST_READ: Duration = Duration::from_secs(1);
+const READ_INTERVAL: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 type Data = BTreeMap<String, ByteString>;
 /// `None` until the first answer.
@@ -120,17 +122,19 @@ impl Subscription {
 }
 
 async fn follow(api: Api<Secret>, name: String, sender: watch::Sender<Reading>) {
-    let mut versions = pin!(transport::watch_one(api, &name));
     let mut is_read = false;
-    while let Some(version) = versions.next().await {
-        is_read |= version.is_ok();
-        let reading = Some(match version {
-            Ok(Some(secret)) => Ok(secret.data.unwrap_or_default()),
-            Ok(None) => Err(Fault::secret(format!("there is no Secret {name} in this namespace; create it"))),
+    loop {
+        let reply = transport::call(api.get_opt(&name)).await;
+        is_read |= reply.is_ok();
+        let interval = if matches!(reply, Ok(Some(_))) { READ_INTERVAL } else { RETRY_INTERVAL };
+        let reading = match reply {
+            Ok(Some(secret)) => Some(Ok(secret.data.unwrap_or_default())),
+            Ok(None) => Some(Err(Fault::secret(format!("there is no Secret {name} in this namespace; create it")))),
             // An outage of the API server must not take a working store away.
-            Err(_) if is_read => continue,
-            Err(error) => Err(Fault::secret(format!("cannot read the Secret {name}: {error}"))),
-        });
-        sender.send_if_modified(|known| std::mem::replace(known, reading.clone()) != reading);
+            Err(_) if is_read => None,
+            Err(error) => Some(Err(Fault::secret(format!("cannot read the Secret {name}: {error}")))),
+        };
+        sender.send_if_modified(|known| reading.is_some() && std::mem::replace(known, reading.clone()) != reading);
+        tokio::time::sleep(interval).await;
     }
 }

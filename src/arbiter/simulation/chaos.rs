@@ -16,10 +16,10 @@ fn the_promises_hold_under_random_faults() {
 
 fn storm_then_calm(seed: u64) -> usize {
     let mut world = World::new(seed, 2, 1 + seed as usize % 3);
-    world.edit(|spec| spec.holder_policy.max_holders = if seed % 5 == 0 { 2 } else { 1 });
-    world.store.clamp = if seed % 7 == 0 { 1500 } else { FOREVER };
+    world.edit(|spec| spec.holder_policy.max_holders = if seed.is_multiple_of(5) { 2 } else { 1 });
+    world.store.clamp = if seed.is_multiple_of(7) { 1500 } else { FOREVER };
     // Half of the runs keep the store's data, and so check exclusion from outsiders too.
-    let loses_data = seed % 2 == 0;
+    let loses_data = seed.is_multiple_of(2);
     for _ in 0..200 {
         strike(&mut world, loses_data);
         let calm = world.random.u64(..400);

@@ -171,9 +171,9 @@ impl Call {
             }
             Action::WriteClaims(writes) => Event::ApiFailed {
                 began: self.began.instant,
-                claims: writes.iter().map(|it| it.claim.uid.clone()).collect(),
+                uids: writes.iter().map(|it| it.claim.uid.clone()).collect(),
             },
-            _ => Event::ApiFailed { began: self.began.instant, claims: Vec::new() },
+            _ => Event::ApiFailed { began: self.began.instant, uids: Vec::new() },
         };
         let events = self.reply.take().or_else(|| (time >= self.times_out).then(|| vec![failure()]))?;
         self.is_awaited = false;

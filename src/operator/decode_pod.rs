@@ -1,0 +1,184 @@
+//! What a pod's spec and status prove.
+
+use k8s_openapi::api::core::v1::{self as core, ContainerStatus, PodSpec, PodStatus};
+use kube::ResourceExt;
+
+use crate::{
+    api::{
+        FencingToken, Mode,
+        pod::{GATE, LABEL, annotation},
+    },
+    arbiter::{Pod, Progress},
+    transport,
+};
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// The pod as the lock of this name sees it.
+pub fn pod(object: &core::Pod, lock: &str) -> Pod {
+    let (spec, status) = (object.spec.clone().unwrap_or_default(), object.status.clone().unwrap_or_default());
+    let (uid, is_deleting) = (object.uid().unwrap_or_default(), object.metadata.deletion_timestamp.is_some());
+    let is_gated = spec.scheduling_gates.iter().flatten().any(|gate| gate.name == GATE);
+    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+    let grace = grace.max(object.metadata.deletion_grace_period_seconds.unwrap_or(0));
+
+    let mut fault = None;
+    let mode = setting(object, annotation::MODE, "Exclusive or Shared", &mut fault, |text| match text {
+        "exclusive" => Some(Mode::Exclusive),
+        "shared" => Some(Mode::Shared),
+        _ => None,
+    });
+    let priority = setting(object, annotation::PRIORITY, "a whole number", &mut fault, |text| text.parse().ok());
+    let holds_until_ready =
+        setting(object, annotation::UNTIL, "Ready", &mut fault, |it| (it == "ready").then_some(true));
+    Pod {
+        name: object.name_any(),
+        version: transport::version(object),
+        created: object.creation_timestamp().map(|time| time.0),
+        is_labelled: object.labels().get(LABEL).is_some_and(|name| name == lock),
+        is_deleting,
+        is_gated,
+        grace_seconds: grace.try_into().unwrap_or(i32::MAX),
+        progress: progress(&spec, &status, is_gated, is_deleting),
+        mode,
+        priority,
+        is_ready_to_release: holds_until_ready && condition(&status, "Ready").is_some_and(|it| it.status == "True"),
+        holds_until_ready,
+        is_marked_released: object.annotations().get(annotation::RELEASED) == Some(&uid),
+        token: object.annotations().get(annotation::FENCING_TOKEN).and_then(|it| it.parse().ok()).map(FencingToken),
+        fault,
+        trouble: trouble(&status),
+        rollout: rollout(object),
+        node: spec.node_name,
+        uid,
+    }
+}
+
+fn setting<T: Default>(
+    object: &core::Pod,
+    name: &str,
+    expected: &str,
+    fault: &mut Option<String>,
+    parse: impl Fn(&str) -> Option<T>,
+) -> T {
+    let Some(text) = object.annotations().get(name) else { return T::default() };
+    parse(&text.trim().to_lowercase()).unwrap_or_else(|| {
+        *fault = Some(format!("the annotation {name} must be {expected}; the pod gets no lock until it is"));
+        T::default()
+    })
+}
+
+fn progress(spec: &PodSpec, status: &PodStatus, is_gated: bool, is_deleting: bool) -> Progress {
+    let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+    let is_initialized = spec.init_containers.iter().flatten().next().is_none()
+        || condition(status, "Initialized").is_some_and(|it| it.status == "True");
+    // A pod that is being deleted can no longer be given a node.
+    if is_deleting && spec.node_name.is_none() || has_stopped(spec, status, is_over) {
+        Progress::Stopped
+    } else if is_over {
+        Progress::WrittenOff
+    } else if is_initialized && !is_gated {
+        Progress::AtWork
+    } else {
+        Progress::HeldBack
+    }
+}
+
+/// Whether the kubelet shows that no container runs or will restart. Containers say so a second before the phase does.
+fn has_stopped(spec: &PodSpec, status: &PodStatus, is_over: bool) -> bool {
+    let [inits, mains] = [&status.init_container_statuses, &status.container_statuses].map(|it| it.iter().flatten());
+    let exit_code = |it: &ContainerStatus| Some(it.state.as_ref()?.terminated.as_ref()?.exit_code);
+    let is_running = |it: &ContainerStatus| it.state.as_ref().is_some_and(|state| state.running.is_some());
+    if inits.clone().chain(mains.clone()).any(is_running) {
+        return false;
+    }
+    let codes: Vec<_> = mains.clone().filter_map(exit_code).collect();
+    let have_ended = codes.len() == spec.containers.len();
+
+    // The garbage collector fails the pods of a lost node, and leaves their containers as they were last seen.
+    let is_collected =
+        condition(status, "DisruptionTarget").is_some_and(|it| it.reason.as_deref() == Some("DeletionByPodGC"));
+    let never_began = || {
+        let is_initialized = condition(status, "Initialized").is_some_and(|it| it.status == "True");
+        !is_initialized && inits.clone().any(|it| exit_code(it).is_some())
+    };
+    if is_over && !is_collected && (have_ended || never_began()) {
+        return true;
+    }
+
+    // A container's own policy may restart it whatever the pod's says. A sidecar's does so only while the others run.
+    let has_own_policy = spec.containers.iter().any(|container| container.restart_policy.is_some());
+    let has_sidecar = spec.init_containers.iter().flatten().any(|container| container.restart_policy.is_some());
+    let sidecars_have_ended = !has_sidecar || inits.clone().all(|it| exit_code(it).is_some());
+    let will_restart = match spec.restart_policy.as_deref() {
+        Some("Never") => false,
+        Some("OnFailure") => codes.iter().any(|code| *code != 0),
+        _ => true,
+    };
+    have_ended && sidecars_have_ended && !will_restart && !has_own_policy
+}
+
+fn trouble(status: &PodStatus) -> Option<String> {
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let waiting = containers.filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_ref());
+    let unscheduled = condition(status, "PodScheduled").and_then(|it| it.reason.as_ref());
+    let is_routine = |why: &str| matches!(why, "ContainerCreating" | "PodInitializing" | "SchedulingGated");
+    waiting.chain(unscheduled).find(|why| !is_routine(why)).cloned()
+}
+
+/// A Deployment names each ReplicaSet after itself and the hash of the template.
+fn rollout(object: &core::Pod) -> Option<(String, String)> {
+    let hash = object.labels().get("pod-template-hash")?;
+    let owner = object.owner_references().iter().find(|owner| owner.kind == "ReplicaSet")?;
+    Some((owner.name.strip_suffix(hash)?.strip_suffix('-')?.into(), hash.clone()))
+}
+
+fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a core::PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Progress::*, *};
+
+    fn state(word: &str) -> Value {
+        let state = match word.parse::<i32>() {
+            Ok(code) => json!({"terminated": {"exitCode": code}}),
+            Err(_) => json!({word: {}}),
+        };
+        json!({"name": "c", "state": state})
+    }
+
+    #[test]
+    fn only_the_kubelets_word_on_every_container_proves_a_stop() {
+        let (none, plain, sidecar) =
+            (json!([]), json!([{"name": "i"}]), json!([{"name": "i", "restartPolicy": "Always"}]));
+        for (policy, phase, inits, init, mains, is_collected, expected) in [
+            ("Never", "Running", &none, None, ["0", "1"], false, Stopped),
+            ("Never", "Running", &none, None, ["0", "running"], false, AtWork),
+            ("OnFailure", "Running", &none, None, ["0", "0"], false, Stopped),
+            ("OnFailure", "Running", &none, None, ["0", "1"], false, AtWork),
+            ("Always", "Running", &none, None, ["0", "0"], false, AtWork),
+            ("Always", "Failed", &none, None, ["0", "137"], false, Stopped),
+            ("Always", "Failed", &none, None, ["0", "137"], true, WrittenOff),
+            ("Never", "Failed", &none, None, ["0", "running"], false, WrittenOff),
+            ("Never", "Failed", &none, None, ["waiting", "waiting"], false, WrittenOff),
+            ("Never", "Running", &sidecar, Some("running"), ["0", "0"], false, AtWork),
+            ("Never", "Running", &sidecar, Some("143"), ["0", "0"], false, Stopped),
+            ("Never", "Pending", &plain, Some("running"), ["waiting", "waiting"], false, HeldBack),
+            ("Never", "Failed", &plain, Some("1"), ["waiting", "waiting"], false, Stopped),
+            ("Never", "Failed", &plain, Some("0"), ["waiting", "waiting"], true, WrittenOff),
+        ] {
+            let initialized = if inits == &plain { "False" } else { "True" };
+            let mut conditions = vec![json!({"type": "Initialized", "status": initialized})];
+            conditions.extend(is_collected.then(|| json!({"type": "DisruptionTarget", "reason": "DeletionByPodGC"})));
+            let object = json!({
+                "spec": {"nodeName": "n", "restartPolicy": policy, "initContainers": inits, "containers": [{"name": "a"}, {"name": "b"}]},
+                "status": {"phase": phase, "conditions": conditions, "containerStatuses": mains.map(state), "initContainerStatuses": Vec::from_iter(init.map(state))},
+            });
+            assert_eq!(pod(&serde_json::from_value(object.clone()).unwrap(), "a").progress, expected, "{object}");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Probes and metrics.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+use tokio::net::TcpListener;
+
+use super::Context;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Liveness asks nothing of the API server or a store: a restart would not mend them.
+pub async fn serve(listener: TcpListener, context: Arc<Context>) {
+    let ready = async |State(context): State<Arc<Context>>| match context.is_ready.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "it has not yet listed locks, claims and pods; the log says why\n"),
+    };
+    let metrics =
+        async |State(context): State<Arc<Context>>| ([(CONTENT_TYPE, OPEN_METRICS)], context.metrics.render());
+    let routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    if let Err(error) = axum::serve(listener, routes.with_state(context)).await {
+        tracing::error!("probes and metrics are no longer served: {error}");
+    }
+}
