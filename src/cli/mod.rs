@@ -1,8 +1,12 @@
 //! Arguments, output and exit codes.
 
 mod cluster;
+mod identity;
+mod install;
 mod operator;
 mod run;
+mod values;
+mod wait;
 
 use std::{
     fmt::Display,
@@ -13,7 +17,7 @@ use std::{
 use clap::{Parser, Subcommand};
 
 use self::cluster::Cluster;
-use crate::{api::crd, client::supervisor::guard};
+use crate::{api::crd, client::supervisor::guard, transport::ApiError};
 
 mod exit {
     pub const FAILURE: u8 = 1;
@@ -39,6 +43,10 @@ struct Arguments {
 enum Command {
     /// Run a command while holding a lock
     Run(run::Run),
+    /// In an init container, wait until the pod holds a lock
+    Wait(wait::Wait),
+    /// Copy this program into a directory, for another container to run
+    Install(install::Install),
     /// Acquire and renew the cluster's locks
     Operator(operator::Operator),
     /// Once the operator is uninstalled, let the locks that were in use be deleted
@@ -60,6 +68,8 @@ pub fn main() -> ExitCode {
             let Arguments { command, cluster } = Arguments::parse();
             match command {
                 Command::Run(run) => run.main(&cluster),
+                Command::Wait(wait) => wait.main(&cluster),
+                Command::Install(install) => install.main(),
                 Command::Operator(operator) => operator.main(&cluster),
                 Command::RemoveFinalizers(scope) => scope.remove_finalizers(&cluster),
                 Command::Crds => print_crds(),
@@ -70,6 +80,14 @@ pub fn main() -> ExitCode {
         say(message);
         code
     }))
+}
+
+fn block_on(work: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A name lookup or a credential plugin that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn guard_socket() -> Option<i32> {
@@ -103,5 +121,17 @@ impl Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::new(exit::FAILURE, error)
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        let code = match error {
+            ApiError::Forbidden(_) => exit::FORBIDDEN,
+            ApiError::NotFound(_) => exit::NO_SUCH_LOCK,
+            ApiError::Invalid(_) => exit::USAGE,
+            _ => exit::UNAVAILABLE,
+        };
+        Self::new(code, error)
     }
 }

@@ -5,9 +5,12 @@ use std::{ffi::OsString, os::unix::process::CommandExt, process::Command, time::
 use clap::Args;
 use kube::ResourceExt;
 
-use super::{Cluster, Failure, cluster::resource_name, exit, say};
+use super::{
+    Cluster, Failure, exit, say,
+    values::{duration, holder_name, resource_name},
+};
 use crate::{
-    api::{DistributedLock, FencingToken, MAX_HOLDER_LENGTH},
+    api::{DistributedLock, FencingToken},
     client::{
         Contender, Error, Obstacle, Patience, Request,
         supervisor::{self, Ending, Supervisor, reentry, signals::Signals},
@@ -168,22 +171,4 @@ impl Run {
             Error::Refused(_) => Failure::new(exit::USAGE, error),
         }
     }
-}
-
-/// Bare seconds as flock takes them, or a unit as kubectl does.
-fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.ok_or_else(|| "give seconds, such as 30 or 0.5, or a duration, such as 500ms or 10m".into())
-}
-
-fn holder_name(text: &str) -> Result<String, String> {
-    let name = text.trim();
-    let is_valid = (1..=MAX_HOLDER_LENGTH).contains(&name.chars().count()) && !name.contains(char::is_control);
-    is_valid
-        .then(|| name.into())
-        .ok_or_else(|| format!("a holder's name is 1 to {MAX_HOLDER_LENGTH} printable characters"))
 }

@@ -20,7 +20,7 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// What the ledger says keeps the claim named `own` waiting. `None` between two holders, and once it is granted.
-    pub(super) fn in_ledger(ledger: &Ledger, own: &str) -> Option<Self> {
+    pub(crate) fn in_ledger(ledger: &Ledger, own: &str) -> Option<Self> {
         if ledger.holders.iter().any(|holder| holder.claim.as_deref() == Some(own)) {
             return None;
         }
