@@ -402,10 +402,7 @@ spec:
                         - message: table cannot change; delete the lock and create it again
                           rule: self == oldSelf
                       timeZone:
-                        description: >-
-                          The zone in which applications write an expiry column that has none
-                          (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such
-                          a column, on a server whose own zone is not UTC.
+                        description: "The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC."
                         maxLength: 64
                         nullable: true
                         pattern: ^([+-][0-9]{2}:[0-9]{2}|[A-Za-z]+(/[A-Za-z0-9_+-]+)*)$

@@ -7,9 +7,10 @@ mod redis;
 mod settings;
 mod shared;
 mod sql;
+mod turns;
 mod zookeeper;
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
@@ -39,7 +40,7 @@ pub trait Store: Send + Sync {
 /// - Dropping a hold never releases it. What it wrote lapses by itself, about a lease after the last call.
 /// - Nothing of another owner's is changed, unless it has expired.
 #[async_trait]
-pub trait Hold: Send {
+pub trait Hold: Any + Send {
     /// Reads who has the key, without taking it. Fails if the store could not hold this key.
     async fn inspect(&mut self) -> Result<Inspection, Fault>;
 
@@ -61,8 +62,14 @@ pub trait Hold: Send {
         std::future::pending().await
     }
 
-    /// Whether the key is held by this hold's own connection, so that no other hold could carry it on.
+    /// Whether the key is held by this hold's own connection, so that another hold can only `inherit` it.
     fn is_pinned(&self) -> bool {
+        false
+    }
+
+    /// Takes over the connection of a pinned hold of this tenure, if an inspection has just shown that both lead to
+    /// the same key. Says whether it did.
+    fn inherit(&mut self, _earlier: &mut dyn Hold) -> bool {
         false
     }
 }
@@ -71,7 +78,7 @@ pub trait Hold: Send {
 pub struct Inspection {
     pub occupant: Occupant,
     pub guarantee: Guarantee,
-    /// A setting of the store that can drop a held key, and what to set instead.
+    /// What can drop a held key, weaken its tokens or keep it taken for good, and the way out.
     pub warning: Option<String>,
 }
 
@@ -127,6 +134,17 @@ impl Stores {
             _ => Err(Fault::invalid("spec.backend names no store that this operator knows; upgrade the operator")),
         }
     }
+}
+
+/// Names the counter beside a key, in stores where the two share one space of names.
+const COUNTER_SUFFIX: &str = ":fencing-token";
+
+/// A lock on another key's counter would block that key, or overwrite its last token.
+fn check_not_a_counter(key: &str) -> Result<(), Fault> {
+    if key.ends_with(COUNTER_SUFFIX) {
+        return Err(Fault::invalid(format!("keys that end in {COUNTER_SUFFIX} are reserved; set spec.key to another")));
+    }
+    Ok(())
 }
 
 /// The token that follows a store's counter.

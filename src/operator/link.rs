@@ -143,10 +143,18 @@ impl Link {
     async fn renew(&mut self, tenure: &Tenure, patience: Duration) -> Result<Reply, Fault> {
         let bound = self.bind(Some(tenure))?;
         let plain = Call::Renew(tenure.clone());
-        if !bound.is_outdated || bound.hold.is_pinned() {
+        if !bound.is_outdated {
             return within(patience, self.perform(&plain)).await;
         }
+        let is_pinned = bound.hold.is_pinned();
         let mut successor = self.open_hold(Some(tenure))?;
+        if is_pinned {
+            self.move_fault = within(patience / 2, successor.hold.inspect()).await.err();
+            if self.move_fault.is_none() && successor.hold.inherit(&mut *self.bind(Some(tenure))?.hold) {
+                self.bound = Some(successor);
+            }
+            return within(patience / 2, self.perform(&plain)).await;
+        }
         self.move_fault = None;
         match within(patience / 2, successor.hold.renew()).await {
             // Another store, then. The old hold stays, to release the key where it is.

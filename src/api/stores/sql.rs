@@ -30,7 +30,7 @@ pub struct SqlBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<SqlColumns>,
 
-    /// The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column, on a server whose own zone is not UTC.
+    /// The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(TIME_ZONE))]
     pub time_zone: Option<String>,

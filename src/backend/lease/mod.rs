@@ -142,8 +142,9 @@ impl LeaseHold {
                     }
                 }
             }
+            let seen_before = self.record.borrow().as_ref().map(|known| transport::version(&known.lease));
             known = transport::call(api.get_opt(&self.name)).await.map_err(fault)?.and_then(|lease| {
-                observer::note(&self.record, lease);
+                observer::note_read(&self.record, lease, seen_before);
                 self.record.borrow().clone()
             });
             is_fresh = true;

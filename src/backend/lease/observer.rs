@@ -69,6 +69,16 @@ pub fn note(record: &Record, lease: Lease) {
     });
 }
 
+/// Records what a read returned. If that is below a version seen before it began, etcd has been restored, and what
+/// is known never happened.
+pub fn note_read(record: &Record, lease: Lease, seen_before: Option<i64>) {
+    if seen_before.is_some_and(|seen| transport::version(&lease) < seen) {
+        record.send_replace(Some(Sighting { lease, since: Instant::now() }));
+    } else {
+        note(record, lease);
+    }
+}
+
 async fn follow(api: Api<Lease>, records: Arc<Records>, health: watch::Sender<Option<Result<(), ApiError>>>) {
     let mut events = pin!(transport::watch(api, ""));
     let mut listed = Some(HashSet::new());
@@ -105,5 +115,25 @@ impl Records {
             }
             record.borrow().is_some() || !record.is_closed()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_read_that_began_later_takes_a_version_back() {
+        let mut older = Lease::default();
+        let mut newer = older.clone();
+        (older.metadata.resource_version, newer.metadata.resource_version) = (Some("5".into()), Some("9".into()));
+        let record = Record::default();
+        let version = || record.borrow().as_ref().map(|known| transport::version(&known.lease));
+        note(&record, newer);
+
+        note_read(&record, older.clone(), Some(5));
+        assert_eq!(version(), Some(9));
+        note_read(&record, older, Some(9));
+        assert_eq!(version(), Some(5));
     }
 }

@@ -53,8 +53,7 @@ impl Connection {
     }
 
     pub async fn get(&mut self, key: &Key) -> Result<Option<Item>, Failure> {
-        let (key, encoding) = key.for_meta();
-        let reply = self.ask(&format!("mg {key} v c{encoding}")).await?;
+        let reply = self.ask(&format!("mg {key} v c")).await?;
         let (size, flags) = match reply.split(' ').collect::<Vec<_>>().as_slice() {
             ["EN", ..] => return Ok(None),
             ["VA", size, flags @ ..] => (size.parse::<u64>().map_err(|_| STRANGE)?, flags.to_vec()),
@@ -86,20 +85,17 @@ impl Connection {
         expected: Option<&Item>,
     ) -> Result<bool, Failure> {
         let (size, seconds) = (value.len(), lifetime.as_secs());
-        // `ms` only where it must be: when it finds no memory, it deletes the present item, whoever owns it.
-        let command = match (key, expected) {
-            (Key::Plain(key), None) => format!("add {key} 0 {seconds} {size}"),
-            (Key::Plain(key), Some(Item { cas, .. })) => format!("cas {key} 0 {seconds} {size} {cas}"),
-            (Key::Base64(key), None) => format!("ms {key} {size} b T{seconds} ME"),
-            (Key::Base64(key), Some(Item { cas, .. })) => format!("ms {key} {size} b T{seconds} C{cas}"),
+        // Not `ms`: when it finds no memory, it deletes the present item, whoever owns it.
+        let command = match expected {
+            None => format!("add {key} 0 {seconds} {size}"),
+            Some(Item { cas, .. }) => format!("cas {key} 0 {seconds} {size} {cas}"),
         };
         self.write(&format!("{command}\r\n{value}")).await
     }
 
     /// Deletes the item if it is unchanged. Says whether it did.
     pub async fn delete(&mut self, key: &Key, expected: &Item) -> Result<bool, Failure> {
-        let (key, encoding) = key.for_meta();
-        self.write(&format!("md {key} C{}{encoding}", expected.cas)).await
+        self.write(&format!("md {key} C{}", expected.cas)).await
     }
 
     async fn log_in(&mut self, login: Option<&str>) -> Result<(), Failure> {
@@ -127,7 +123,7 @@ impl Connection {
         let reply = self.ask(request).await?;
         match reply.split(' ').next() {
             Some("STORED" | "HD") => Ok(true),
-            Some("NOT_STORED" | "EXISTS" | "NOT_FOUND" | "NS" | "EX" | "NF") => Ok(false),
+            Some("NOT_STORED" | "EXISTS" | "NOT_FOUND" | "EX" | "NF") => Ok(false),
             _ => Err(unexpected(&reply)),
         }
     }

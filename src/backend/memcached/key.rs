@@ -1,48 +1,38 @@
-//! Keys as they go on the wire.
+//! Keys that are safe to put in a command line.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::fmt;
 
-use crate::api::condition::Fault;
-
-const COUNTER_SUFFIX: &str = ":fencing-token";
+use crate::{
+    api::condition::Fault,
+    backend::{COUNTER_SUFFIX, check_not_a_counter},
+};
 
 const MAX_BYTES: usize = 250;
 
-/// The most whose base64 fits in `MAX_BYTES`.
-const MAX_ENCODED_BYTES: usize = 186;
-
-pub enum Key {
-    Plain(String),
-    /// For keys that would break a command line. The server decodes it, and so stores the key as given.
-    Base64(String),
-}
+pub struct Key(String);
 
 impl Key {
     /// The key, and that of its token counter.
     pub fn with_counter(key: &str) -> Result<(Self, Self), Fault> {
-        let is_plain = !key.bytes().any(|byte| byte == b' ' || byte.is_ascii_control());
-        let limit = if is_plain { MAX_BYTES } else { MAX_ENCODED_BYTES };
-        if !(1..=limit).contains(&key.len()) {
+        if !(1..=MAX_BYTES).contains(&key.len()) {
             return Err(Fault::invalid(format!(
-                "key has {} bytes, and memcached takes 1 to {MAX_BYTES}, or to {MAX_ENCODED_BYTES} with spaces or \
-                 control characters; use a shorter key",
+                "key has {} bytes, and memcached takes 1 to {MAX_BYTES}; use a shorter key",
                 key.len()
             )));
         }
-        if key.ends_with(COUNTER_SUFFIX) {
-            return Err(Fault::invalid(format!("keys that end in {COUNTER_SUFFIX} are reserved; use another key")));
+        // Only `ms` could write such a key, and when it finds no memory it deletes the present item, whoever owns it.
+        if key.bytes().any(|byte| byte == b' ' || byte.is_ascii_control()) {
+            return Err(Fault::invalid("memcached cannot lock a key with a space or a control character; use another"));
         }
+        check_not_a_counter(key)?;
         // Long keys may come to share a counter. Their tokens rise all the same.
-        let stem = &key[..key.floor_char_boundary(limit - COUNTER_SUFFIX.len())];
-        let encode = |key: String| if is_plain { Self::Plain(key) } else { Self::Base64(BASE64_STANDARD.encode(key)) };
-        Ok((encode(key.into()), encode(format!("{stem}{COUNTER_SUFFIX}"))))
+        let stem = &key[..key.floor_char_boundary(MAX_BYTES - COUNTER_SUFFIX.len())];
+        Ok((Self(key.into()), Self(format!("{stem}{COUNTER_SUFFIX}"))))
     }
+}
 
-    /// The key, and the flag that a meta command needs for it.
-    pub fn for_meta(&self) -> (&str, &str) {
-        match self {
-            Self::Plain(key) => (key, ""),
-            Self::Base64(key) => (key, " b"),
-        }
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
     }
 }

@@ -18,6 +18,7 @@ use self::{
 };
 use super::{
     Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal, Settings, Shared, Store, next_token,
+    turns::Caller,
 };
 use crate::api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::MemcachedBackend};
 
@@ -60,29 +61,29 @@ impl Store for MemcachedStore {
 #[async_trait]
 impl Hold for MemcachedHold {
     async fn inspect(&mut self) -> Result<Inspection, Fault> {
-        self.call(|connection, owner| Box::pin(owner.inspect(connection))).await
+        self.call(Caller::Onlooker, |connection, owner| Box::pin(owner.inspect(connection))).await
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {
-        self.call(|connection, owner| Box::pin(owner.acquire(connection))).await
+        self.call(Caller::Onlooker, |connection, owner| Box::pin(owner.acquire(connection))).await
     }
 
     async fn renew(&mut self) -> Result<Renewal, Fault> {
-        self.call(|connection, owner| Box::pin(owner.renew(connection))).await
+        self.call(Caller::Owner, |connection, owner| Box::pin(owner.renew(connection))).await
     }
 
     async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
-        self.call(|connection, owner| Box::pin(owner.mint(connection, floor))).await
+        self.call(Caller::Owner, |connection, owner| Box::pin(owner.mint(connection, floor))).await
     }
 
     async fn release(&mut self) -> Result<(), Fault> {
-        self.call(|connection, owner| Box::pin(owner.release(connection))).await
+        self.call(Caller::Owner, |connection, owner| Box::pin(owner.release(connection))).await
     }
 }
 
 impl MemcachedHold {
-    async fn call<T>(&self, work: impl pool::Work<Owner, T>) -> Result<T, Fault> {
-        self.pool.call(self.owner.as_ref().map_err(Fault::clone)?, work).await
+    async fn call<T>(&self, caller: Caller, work: impl pool::Work<Owner, T>) -> Result<T, Fault> {
+        self.pool.call(caller, self.owner.as_ref().map_err(Fault::clone)?, work).await
     }
 }
 

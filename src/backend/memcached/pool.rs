@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use tokio::{runtime::Handle, sync::Semaphore, time::timeout};
+use tokio::{runtime::Handle, time::timeout};
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Failure};
@@ -15,6 +15,7 @@ use crate::{
     backend::{
         Secrets,
         dial::{self, Address},
+        turns::{Caller, Turns},
     },
     transport::CALL_DEADLINE,
 };
@@ -25,7 +26,7 @@ pub struct Pool {
     address: Address,
     tls: Option<TlsConnector>,
     login: Option<String>,
-    turns: Semaphore,
+    turns: Turns,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -53,11 +54,11 @@ impl Pool {
             _ => return Err(Fault::invalid("set both username and passwordFrom, or neither")),
         };
         let tls = secrets.tls.as_ref().map(|tls| dial::connector(tls, &dial::roots(tls)?)).transpose()?;
-        Ok(Self { address, tls, login, turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() })
+        Ok(Self { address, tls, login, turns: Turns::new(MAX_CONNECTIONS), idle: Mutex::default() })
     }
 
-    pub async fn call<C, T>(self: &Arc<Self>, context: &C, work: impl Work<C, T>) -> Result<T, Fault> {
-        let _turn = self.turns.acquire().await;
+    pub async fn call<C, T>(self: &Arc<Self>, caller: Caller, context: &C, work: impl Work<C, T>) -> Result<T, Fault> {
+        let _turn = self.turns.take(caller).await;
         let mut waiting = self.idle().pop();
         loop {
             let is_reused = waiting.is_some();

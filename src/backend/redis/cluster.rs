@@ -13,10 +13,10 @@ use super::{
     changes::Changes,
     endpoint::{Address, Endpoint},
     failure::{self, Failure, Redirect, decode},
-    script::{COUNTER_SUFFIX, Script},
+    script::Script,
     server::{Answer, Delivery, Server},
 };
-use crate::api::condition::Fault;
+use crate::{api::condition::Fault, backend::COUNTER_SUFFIX};
 
 /// A call needs two at most, `MOVED` and then `ASK`, unless the slot moves again meanwhile.
 const MAX_REDIRECTS: usize = 5;
@@ -193,8 +193,8 @@ mod tests {
         for key in ["a", "{a}b", "a{}b", "a}b", "a{b", "}{", "{}", "{}{a}", "{{a}}", "}{a}", "ü {"] {
             assert_eq!(Slot::for_key(counter_key(key)), Slot::for_key(key), "{key}");
         }
-        assert_eq!(counter_key("a"), "{a}:distlock-token");
-        assert_eq!(counter_key("{a}b"), "{a}b:distlock-token");
+        assert_eq!(counter_key("a"), "{a}:fencing-token");
+        assert_eq!(counter_key("{a}b"), "{a}b:fencing-token");
     }
 
     #[test]

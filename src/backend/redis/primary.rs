@@ -9,14 +9,17 @@ use super::{
     changes::Changes,
     cluster::{self, Cluster},
     endpoint::Endpoint,
-    script::{COUNTER_SUFFIX, Script, Scripts},
+    script::{Script, Scripts},
     sentinel::Sentinels,
     server::{Answer, Delivery, Server},
     sharing_key,
 };
 use crate::{
     api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::RedisBackend},
-    backend::{Acquisition, Hold, Inspection, Minting, Renewal, Secrets, Settings, Shared, Store, next_token},
+    backend::{
+        Acquisition, COUNTER_SUFFIX, Hold, Inspection, Minting, Renewal, Secrets, Settings, Shared, Store,
+        check_not_a_counter, next_token,
+    },
 };
 
 struct Deployment {
@@ -105,7 +108,8 @@ impl Hold for RedisHold {
         let durability = route.primary.durability().await?;
         let is_durable = durability.is_durable && matches!(route.topology, Topology::Single(_));
         let guarantee = if is_durable { Guarantee::DurableServer } else { Guarantee::BestEffort };
-        Ok(Inspection { occupant: key.value.occupant, guarantee, warning: durability.warning })
+        let warning = durability.warning.or_else(|| route.primary.replicas.warning(&route.primary.address));
+        Ok(Inspection { occupant: key.value.occupant, guarantee, warning })
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {
@@ -126,7 +130,8 @@ impl Hold for RedisHold {
     /// Every grant is minted, so this is where replicas are waited for.
     async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
         let (route, scripts) = (self.route().await?, &self.scripts);
-        let (key, counter) = try_join!(biased; route.run(scripts.renew()), route.run(scripts.read_counter()))?;
+        // It renews last, so that a key which can serve no grant is not kept alive by the tries.
+        let (key, counter) = try_join!(biased; route.run(scripts.look()), route.run(scripts.read_counter()))?;
         if !key.value.is_ours() {
             return Ok(Minting::Lost);
         }
@@ -149,6 +154,7 @@ impl Hold for RedisHold {
 
 impl RedisHold {
     async fn route(&self) -> Result<Route<'_>, Fault> {
+        check_not_a_counter(&self.scripts.key)?;
         let topology = &self.deployment.topology;
         let primary = match topology {
             Topology::Single(server) => server.clone(),

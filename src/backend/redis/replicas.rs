@@ -1,7 +1,7 @@
-//! Makes a grant wait for a primary's replicas, though not for ever for one that has died.
+//! Makes a grant wait for a primary's replicas, though not for ever for one that has died or fallen behind.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use crate::api::condition::Fault;
 /// How long one write waits. Short of the time after which its link would count as stalled.
 const WAIT: Duration = Duration::from_millis(400);
 
-/// A replica that has been silent or gone for longer than this is passed over. A live one reports every second.
+/// A replica that has been silent, gone or behind for longer than this is passed over. A live one reports every second.
 const PATIENCE_SECONDS: u64 = 5;
 
 /// What has been seen of one primary's replicas.
@@ -27,6 +27,15 @@ pub struct History {
     live: usize,
     /// When a live replica was last found to have gone.
     departure: Option<Instant>,
+    /// Until a write is confirmed by all again. A replica that is loading, or far away, reports but never confirms.
+    shortfall: Option<Shortfall>,
+}
+
+/// A run of writes that too few replicas confirmed.
+#[derive(Clone, Copy)]
+struct Shortfall {
+    first: Instant,
+    last: Instant,
 }
 
 impl Replicas {
@@ -40,36 +49,60 @@ impl Replicas {
         let lines: Vec<String> = (0..).map_while(|index| replication.get(&format!("slave{index}"))).collect();
         let (connected, live) = (lines.len(), lines.iter().filter(is_live).count());
 
-        let mut history = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut history = self.history();
         let has_lost_one = connected < history.connected && live < history.live;
-        *history = History { connected, live, departure: has_lost_one.then(Instant::now).or(history.departure) };
+        let departure = has_lost_one.then(Instant::now).or(history.departure);
+        *history = History { connected, live, departure, shortfall: history.shortfall.filter(|_| live > 0) };
         *history
     }
-}
 
-impl History {
+    pub fn warning(&self, server: &Address) -> Option<String> {
+        self.history().shortfall.filter(Shortfall::is_tolerated).map(|_| {
+            format!("a replica of {server} is too far behind to confirm grants, so a failover can lose one; fix or remove it")
+        })
+    }
+
     /// Waits until every live replica has what was written on `link`; `WAIT` covers no other connection.
-    pub async fn confirm(self, server: &Address, link: &Link) -> Result<(), Fault> {
+    pub async fn confirm(&self, seen: History, server: &Address, link: &Link) -> Result<(), Fault> {
         // A replica that is being promoted leaves a second or two before anyone names it the primary.
-        if self.departure.is_some_and(|at| at.elapsed().as_secs() < PATIENCE_SECONDS) {
+        if seen.departure.is_some_and(|at| at.elapsed().as_secs() < PATIENCE_SECONDS) {
             return Err(Fault::unreachable(format!(
                 "a replica has just left {server}; grants pause for {PATIENCE_SECONDS} s in case it is taking over"
             )));
         }
-        if self.live == 0 {
+        if seen.live == 0 {
             return Ok(());
         }
         let mut commands = redis::pipe();
-        commands.cmd("WAIT").arg(self.live).arg(WAIT.as_millis() as u64);
+        commands.cmd("WAIT").arg(seen.live).arg(WAIT.as_millis() as u64);
         let confirmed: usize = decode(server, link.send(commands).await?.pop(), "+wait")?;
-        if confirmed < self.live {
+        let mut history = self.history();
+        history.shortfall = (confirmed < seen.live).then(|| Shortfall::following(history.shortfall));
+        if history.shortfall.is_some_and(|shortfall| !shortfall.is_tolerated()) {
             return Err(Fault::unreachable(format!(
                 "only {confirmed} of the {} replicas of {server} confirmed the grant; \
-                 it waits until they catch up or have been silent for {PATIENCE_SECONDS} s",
-                self.live
+                 it waits up to {PATIENCE_SECONDS} s for them to catch up",
+                seen.live
             )));
         }
         Ok(())
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Shortfall {
+    /// One from long ago says nothing of the time since, and so starts no run.
+    fn following(earlier: Option<Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.last.elapsed().as_secs() < PATIENCE_SECONDS);
+        let last = Instant::now();
+        Self { first: earlier.map_or(last, |earlier| earlier.first), last }
+    }
+
+    fn is_tolerated(&self) -> bool {
+        (self.last - self.first).as_secs() >= PATIENCE_SECONDS
     }
 }
 

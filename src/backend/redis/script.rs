@@ -12,8 +12,6 @@ use crate::{
     backend::{Occupant, POLL_INTERVAL},
 };
 
-pub const COUNTER_SUFFIX: &str = ":distlock-token";
-
 /// Between tries where the server pushes, in case a push is lost.
 const BACKSTOP: Duration = Duration::from_secs(1);
 

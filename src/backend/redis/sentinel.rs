@@ -3,9 +3,11 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::Instant;
 
 use super::{
     changes::Changes,
@@ -18,13 +20,23 @@ use crate::api::condition::Fault;
 
 const RIGHTS: &str = "+sentinel|master +sentinel|get-master-addr-by-name";
 
+/// A lower epoch is a late or stale answer, unless it lasts this long: then the Sentinels have been set up anew.
+const RESET_AFTER: Duration = Duration::from_secs(10);
+
 pub struct Sentinels {
     sentinels: Vec<(Address, Line)>,
     name: String,
     /// The login for whichever server is the primary.
     login: Endpoint,
     changes: Changes,
-    primary: Mutex<Option<Arc<Server>>>,
+    primary: Mutex<Option<Primary>>,
+}
+
+struct Primary {
+    server: Arc<Server>,
+    epoch: u64,
+    /// Since when every answer has had a lower epoch.
+    doubted: Option<Instant>,
 }
 
 /// Whom one Sentinel takes for the primary. Each failover has a higher epoch.
@@ -41,10 +53,17 @@ impl Sentinels {
 
     /// Asks anew for every call: a deposed primary takes writes until a Sentinel reaches it, which may be never.
     pub async fn primary(&self) -> Result<Arc<Server>, Fault> {
-        let address = self.newest_opinion().await?.primary;
+        let Opinion { epoch, primary: address } = self.newest_opinion().await?;
         let mut primary = self.primary.lock().unwrap_or_else(PoisonError::into_inner);
-        primary.take_if(|known| known.address != address);
-        Ok(primary.get_or_insert_with(|| Arc::new(Server::new(self.login.at(address), &self.changes))).clone())
+        if let Some(known) = primary.as_mut().filter(|known| epoch < known.epoch)
+            && known.doubted.get_or_insert_with(Instant::now).elapsed() < RESET_AFTER
+        {
+            return Ok(known.server.clone());
+        }
+        let server = primary.take().map(|known| known.server).filter(|server| server.address == address);
+        let server = server.unwrap_or_else(|| Arc::new(Server::new(self.login.at(address), &self.changes)));
+        *primary = Some(Primary { server: server.clone(), epoch, doubted: None });
+        Ok(server)
     }
 
     /// A failover takes a majority of the Sentinels, and any half of them includes one of that majority.

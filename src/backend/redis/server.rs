@@ -27,7 +27,7 @@ pub struct Server {
     pub line: Line,
     /// `WAIT` holds up everything behind it, so writes that wait keep off the line that renews.
     waiting_line: Line,
-    replicas: Arc<Replicas>,
+    pub replicas: Arc<Replicas>,
     durability: Mutex<Option<(Instant, Durability)>>,
 }
 
@@ -35,7 +35,7 @@ pub struct Server {
 pub struct Delivery {
     /// Follows a Cluster's `ASK` redirect.
     pub is_asking: bool,
-    /// Fails unless every live replica has the write.
+    /// Fails unless every replica that keeps up has the write.
     pub is_replicated: bool,
 }
 
@@ -83,9 +83,9 @@ impl Server {
                 return Err(failure::replica(&address).into());
             }
             let value = decode_script(outcome).ok_or_else(|| failure::unintelligible(&address))?;
-            let replicas = replicas.observe(&replication);
+            let history = replicas.observe(&replication);
             if delivery.is_replicated {
-                replicas.confirm(&address, &link).await?;
+                replicas.confirm(history, &address, &link).await?;
             }
             Ok(Answer { value, greeting: link.greeting() })
         }

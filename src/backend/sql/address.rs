@@ -24,6 +24,7 @@ pub struct Address {
     pub dialect: Dialect,
     /// `host:port`, the only part that messages may show.
     pub server: String,
+    pub database: String,
     pub options: Options,
 }
 
@@ -56,12 +57,12 @@ impl Address {
             // Only to check the certificates: the driver would do so late, and quote them in its error.
             dial::connector(tls, &dial::roots(tls)?)?;
         }
-        let tls = secrets.tls.clone().unwrap_or_default();
+        let (tls, database) = (secrets.tls.clone().unwrap_or_default(), login.database_or_default().into());
         let options = match dialect {
             Dialect::Postgres => Options::Postgres(login.for_postgres(tls)?),
             Dialect::MySql => Options::MySql(login.for_mysql(tls)?),
         };
-        Ok(Self { dialect, server, options })
+        Ok(Self { dialect, server, database, options })
     }
 }
 
@@ -114,6 +115,10 @@ impl Login {
         Ok(login)
     }
 
+    fn database_or_default(&self) -> &str {
+        if self.database.is_empty() { &self.user } else { &self.database }
+    }
+
     fn for_postgres(self, tls: Tls) -> Result<PgConnectOptions, Fault> {
         if let Some(name) = STICKY_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
             return Err(Fault::invalid(format!("the operator's {name} would apply to this lock; start it without")));
@@ -124,7 +129,7 @@ impl Login {
             .port(self.port)
             .username(&self.user)
             .password(&self.password)
-            .database(if self.database.is_empty() { &self.user } else { &self.database })
+            .database(self.database_or_default())
             .ssl_mode(self.modes.0)
             .ssl_root_cert_from_pem(tls.ca.unwrap_or_default().into())
             .application_name("distlock")

@@ -7,7 +7,7 @@ use super::{
 
 pub struct Catalog {
     pub is_read_only: bool,
-    /// Whether a session that sets no zone runs in UTC all year.
+    /// Whether a session that sets no zone is known to run in UTC all year.
     pub is_in_utc: bool,
     /// Whether a commit is on disk before it is acknowledged.
     pub flushes_commits: bool,
@@ -142,19 +142,9 @@ fn postgres_queries(schema: Option<&str>, table: &str) -> Vec<String> {
         "pg_class t JOIN pg_namespace n ON n.oid = t.relnamespace \
          AND t.oid = COALESCE(to_regclass({exact}), to_regclass({folded}))"
     );
-    // The driver's own zone hides the server's. initdb gives log_timezone the same value.
-    let server = "SELECT 'server', current_setting('transaction_read_only') = 'on', \
-            (SELECT bool_and(day AT TIME ZONE zone = day AT TIME ZONE 'UTC') \
-             FROM unnest(ARRAY[now(), now() + INTERVAL '6 months']) day), \
-            current_setting('fsync') = 'on' \
-        FROM COALESCE( \
-            (SELECT split_part(setting, '=', 2) FROM pg_db_role_setting, unnest(setconfig) setting \
-             WHERE setting ILIKE 'timezone=%' AND setrole = 0 \
-             AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())) \
-             ORDER BY setdatabase DESC LIMIT 1), \
-            current_setting('log_timezone')) zone";
     vec![
-        server.into(),
+        // The driver's own zone hides the server's, and each role may have another.
+        format!("SELECT 'server', {}, FALSE, current_setting('fsync') = 'on'", Dialect::Postgres.is_read_only()),
         format!(
             "SELECT 'table', n.nspname, t.relname, t.relkind IN ('r', 'p'), t.relpersistence = 'p', \
                 has_schema_privilege(n.oid, 'CREATE') FROM {table}"
@@ -177,7 +167,8 @@ fn mysql_queries(schema: Option<&str>, table: &str) -> Vec<String> {
     let is_utc = |time| format!("CONVERT_TZ({time}, '+00:00', @@global.time_zone) = {time}");
     vec![
         format!(
-            "SELECT 'server', CONCAT(@@read_only) NOT IN ('0', 'OFF'), {} AND {}, @@innodb_flush_log_at_trx_commit IN (1, 3)",
+            "SELECT 'server', {}, {} AND {}, @@innodb_flush_log_at_trx_commit IN (1, 3)",
+            Dialect::MySql.is_read_only(),
             is_utc("NOW()"),
             is_utc("NOW() + INTERVAL 6 MONTH")
         ),

@@ -66,6 +66,13 @@ impl Dialect {
         }
     }
 
+    pub fn is_read_only(self) -> &'static str {
+        match self {
+            Self::Postgres => "current_setting('transaction_read_only') = 'on'",
+            Self::MySql => "CONCAT(@@read_only) NOT IN ('0', 'OFF')",
+        }
+    }
+
     /// Run once on each connection. PostgreSQL gets none, as a pooler would pass them on to other clients.
     ///
     /// Under READ COMMITTED InnoDB locks no gaps. One second is the shortest wait for a lock that MySQL allows;

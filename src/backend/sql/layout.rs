@@ -43,7 +43,7 @@ pub struct Layout {
     pub zone: Option<String>,
     /// Our table for the owner and expiry that the lock table has no column for, quoted.
     pub owners: Option<String>,
-    /// Our table of token counters, quoted, if the role can use it.
+    /// Our table of token counters, quoted, unless it is missing and the role may not create it.
     pub tokens: Option<String>,
     /// Why a crash of the server can lose a held row.
     frailty: Option<&'static str>,
@@ -152,7 +152,7 @@ impl Layout {
         let is_zoneless = expiry.as_ref().is_some_and(|column| column.kind == Kind::WallClock);
         if is_zoneless && wanted.zone.is_none() && !catalog.is_in_utc {
             return Err(refuse(
-                "keeps its expiry with no zone, on a server that is not in UTC; set timeZone to the zone that your applications write, such as UTC"
+                "keeps its expiry with no zone, and the server does not show that it is UTC; set spec.backend.sql.timeZone to the zone that your applications write, such as UTC or Europe/Berlin"
                     .into(),
             ));
         }
@@ -220,7 +220,13 @@ impl Layout {
 
     pub fn inspection(&self, occupant: Occupant) -> Inspection {
         let guarantee = if self.frailty.is_some() { Guarantee::BestEffort } else { Guarantee::DurableServer };
-        Inspection { occupant, guarantee, warning: self.frailty.map(Into::into) }
+        let no_counter = self.tokens.is_none().then(|| {
+            format!(
+                "there is no token counter, so tokens may not rise across clusters; create {:?}, and grant the role SELECT, INSERT and UPDATE on it",
+                self.tokens_name()
+            )
+        });
+        Inspection { occupant, guarantee, warning: self.frailty.map(Into::into).or(no_counter) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `Pessimistic`: the key is held by a row lock in an open transaction, and so by one connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::{
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{FencingToken, condition::Fault},
-    backend::{Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal},
+    backend::{Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal, turns::Caller},
 };
 
 /// The driver notices a closed connection only when it uses it.
@@ -56,13 +56,13 @@ impl Hold for PinnedHold {
         if let Some(pin) = &self.pin {
             return Ok(pin.layout.inspection(Occupant::Us));
         }
-        let (row, reply) = self.handle.insist(Row::look).await?;
+        let (row, reply) = self.handle.insist(Caller::Onlooker, Row::look).await?;
         let state = row.state(&reply)?;
         if state == State::Absent {
             // An application's FOR UPDATE on a missing row would succeed, and lock nothing.
             self.handle.tidy(Row::seed).await?;
         }
-        Ok(row.layout.inspection(state.occupant()))
+        Ok(row.inspection(state, &reply))
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {
@@ -100,7 +100,7 @@ impl Hold for PinnedHold {
         // On another connection: in the open transaction the counter would be rolled back with it.
         let token = match pin.layout.tokens {
             Some(_) => {
-                let (row, reply) = self.handle.insist(|row| row.mint(floor)).await?;
+                let (row, reply) = self.handle.insist(Caller::Owner, |row| row.mint(floor)).await?;
                 row.token(&reply, floor)?
             }
             None => floor,
@@ -132,6 +132,19 @@ impl Hold for PinnedHold {
     fn is_pinned(&self) -> bool {
         self.pin.as_ref().is_some_and(|pin| !pin.requests.is_closed())
     }
+
+    /// Tokens are minted on other connections, which the earlier login may no longer be able to open.
+    fn inherit(&mut self, earlier: &mut dyn Hold) -> bool {
+        let Some(earlier) = (earlier as &mut dyn Any).downcast_mut::<Self>() else { return false };
+        let Some(layout) = self.handle.table.known_layout() else { return false };
+        let (here, there) = (&self.handle.table.pool.address, &earlier.handle.table.pool.address);
+        let is_same_database = here.server == there.server && here.database == there.database;
+        let pin = earlier.pin.take_if(|pin| {
+            is_same_database && pin.layout.table() == layout.table() && pin.layout.key.name == layout.key.name
+        });
+        self.pin = pin.map(|pin| Pin { layout, ..pin });
+        self.pin.is_some()
+    }
 }
 
 impl PinnedHold {
@@ -143,8 +156,8 @@ impl PinnedHold {
     async fn lock(&mut self) -> Result<State, Failure> {
         let (table, lease) = (self.handle.table.clone(), self.lease());
         let pool = &table.pool;
-        let _turn = pool.turn().await;
-        let row = self.handle.row().await?;
+        let row = self.handle.row(Caller::Onlooker).await?;
+        let _turn = pool.turns.take(Caller::Onlooker).await;
         let statements = [row.look(), vec![SET_MARK.into()]].concat();
         let (mut connection, reply) = pool.borrow(&pool.dialect().open_transaction(lease, &statements)).await?;
 
@@ -178,6 +191,7 @@ impl PinnedHold {
 ///
 /// Pings reset the server's own idle timer, which therefore only acts when this process or the network has stopped.
 async fn keep(mut connection: Connection, mut requests: mpsc::Receiver<Request>, lease: Duration, pool: Arc<Pool>) {
+    let check = format!("{CHECK_MARK}; SELECT 'server', {}", pool.dialect().is_read_only());
     let mut lapse = Instant::now() + lease;
     while Instant::now() < lapse {
         let request = tokio::select! {
@@ -189,7 +203,11 @@ async fn keep(mut connection: Connection, mut requests: mpsc::Receiver<Request>,
         };
         match request {
             Some(Request::Renew(renewed)) => {
-                let Ok(Ok(_)) = timeout_at(lapse, connection.send(CHECK_MARK)).await else { return };
+                let Ok(Ok(reply)) = timeout_at(lapse, connection.send(&check)).await else { return };
+                // A demoted MySQL primary keeps its connections and their locks, which the new one knows nothing of.
+                if reply.first("server").is_none_or(|server| server.flag(1)) {
+                    return pool.forget_connections();
+                }
                 lapse = Instant::now() + lease;
                 _ = renewed.send(());
             }

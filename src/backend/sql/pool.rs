@@ -5,13 +5,15 @@
 
 use std::{
     mem,
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use futures::FutureExt;
 use tokio::{
     runtime::Handle,
-    sync::{Semaphore, SemaphorePermit, oneshot},
+    sync::oneshot,
     time::{Instant, timeout},
 };
 
@@ -21,6 +23,7 @@ use super::{
     dialect::{Dialect, MYSQL_IDLE_LIMIT},
     failure::{Cause, Failure, unintelligible},
 };
+use crate::backend::turns::Turns;
 
 const MAX_CALLS: usize = 8;
 
@@ -33,7 +36,7 @@ pub struct Pool {
     pub address: Address,
     /// The longest unused first.
     idle: Mutex<Vec<(Connection, Instant)>>,
-    turns: Semaphore,
+    pub turns: Turns,
 }
 
 /// Unless it is dispelled, drops the idle connections: what stalled or broke one has likely done so to all.
@@ -41,12 +44,7 @@ struct Doubt<'a>(&'a Pool);
 
 impl Pool {
     pub fn new(address: Address) -> Self {
-        Self { address, idle: Mutex::default(), turns: Semaphore::new(MAX_CALLS) }
-    }
-
-    /// Bounds the connections in use. A caller holds it, never a background task, so a cancelled call blocks nobody.
-    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.turns.acquire().await.ok()
+        Self { address, idle: Mutex::default(), turns: Turns::new(MAX_CALLS) }
     }
 
     pub async fn commit(self: &Arc<Self>, statements: &[String]) -> Result<Reply, Failure> {
@@ -127,13 +125,15 @@ impl Pool {
                 pool.put_back(unwanted);
             }
         });
-        // The driver panics on some replies that no database would send.
         receiver.await.map_err(|_| unintelligible(&self.address.server))?
     }
 
     async fn in_time<T>(&self, call: impl Future<Output = sqlx::Result<T>>) -> Result<T, Failure> {
         let server = &self.address.server;
+        // The driver panics on some replies that no database would send. That connection is never used again.
+        let call = AssertUnwindSafe(call).catch_unwind();
         let outcome = timeout(DEADLINE, call).await.map_err(|_| Failure::timed_out(server))?;
+        let outcome = outcome.map_err(|_| Failure { cause: Cause::Disconnected, fault: unintelligible(server) })?;
         outcome.map_err(|error| Failure::new(server, &error))
     }
 

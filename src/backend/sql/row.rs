@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{FencingToken, Tenure, condition::Fault, stores::SqlRecipe},
-    backend::Occupant,
+    backend::{Inspection, Occupant},
 };
 
 /// The expiry of a row that nobody holds: past in every zone, and within the range of MySQL's TIMESTAMP.
@@ -21,6 +21,9 @@ const LONG_AGO: &str = "'1970-01-02 00:00:00'";
 
 /// Stands for nobody in a uuid column that takes no NULL.
 const NIL_UUID: &str = "'00000000-0000-0000-0000-000000000000'";
+
+const ENDLESS: &str =
+    "the key's row has no expiry, so it is waited for until it is deleted; delete it if its owner is gone";
 
 pub struct Row {
     pub layout: Arc<Layout>,
@@ -46,7 +49,7 @@ pub enum State {
 }
 
 impl State {
-    pub fn occupant(self) -> Occupant {
+    fn occupant(self) -> Occupant {
         match self {
             Self::Absent | Self::Free { .. } => Occupant::Nobody,
             Self::Ours => Occupant::Us,
@@ -94,6 +97,13 @@ impl Row {
         })
     }
 
+    /// A row of ours has no expiry either once it has lost its mark, as in a restore.
+    pub fn inspection(&self, state: State, reply: &Reply) -> Inspection {
+        let is_endless = state == State::Taken && reply.first("row").is_some_and(|row| !row.flag(3) && !row.flag(6));
+        let inspection = self.layout.inspection(state.occupant());
+        Inspection { warning: is_endless.then(|| ENDLESS.into()).or(inspection.warning), ..inspection }
+    }
+
     pub fn shows_ours(reply: &Reply) -> bool {
         reply.first("row").is_some_and(|row| row.flag(2))
     }
@@ -101,7 +111,8 @@ impl Row {
     pub fn read(&self) -> String {
         let flags = [self.is_exact(), self.is_ours(), self.is_free(), self.has_owner()].map(|it| flag(&it)).join(", ");
         let version = self.layout.version.as_ref().map_or("0".into(), |column| self.column(column));
-        format!("SELECT 'row', {flags}, {version} FROM {} WHERE {}", self.table, self.at())
+        let has_expiry = flag(&self.has_expiry());
+        format!("SELECT 'row', {flags}, {version}, {has_expiry} FROM {} WHERE {}", self.table, self.at())
     }
 
     /// Inserts the row as ours, in place of an expired one. Fails as a duplicate if any other is there.
@@ -299,6 +310,13 @@ impl Row {
             Some(it) => {
                 format!("COALESCE({}, '') NOT IN ('', {NIL_UUID})", self.layout.dialect.bytes(&self.column(it)))
             }
+            None => self.has_record(|_| "TRUE".into()),
+        }
+    }
+
+    fn has_expiry(&self) -> String {
+        match &self.layout.expiry {
+            Some(expiry) => format!("{} IS NOT NULL", self.column(expiry)),
             None => self.has_record(|_| "TRUE".into()),
         }
     }

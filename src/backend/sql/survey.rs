@@ -71,7 +71,7 @@ async fn find_owners(pool: &Arc<Pool>, layout: &Layout) -> Result<Option<String>
     }
     let Some(owners) = ensure(pool, layout, &name, owners_table(layout)).await? else {
         return Err(Fault::denied(format!(
-            "{} lacks an owner or expiry column, and the role may not create or use {name:?} to keep them in; set columns, or grant CREATE (in MySQL, REFERENCES too)",
+            "{} lacks an owner or expiry column, and the role may not create {name:?} to keep them in; set columns, or grant CREATE (in MySQL, REFERENCES too)",
             layout.title
         ))
         .into());
@@ -92,7 +92,7 @@ async fn find_tokens(pool: &Arc<Pool>, layout: &Layout) -> Result<Option<String>
     ensure(pool, layout, &name, create_table(layout.dialect, &layout.beside(&name), &columns)).await
 }
 
-/// The quoted name of one of our own tables, unless the role may not create it or write to it.
+/// The quoted name of one of our own tables, unless it is missing and the role may not create it.
 async fn ensure(pool: &Arc<Pool>, layout: &Layout, name: &str, definition: String) -> Result<Option<String>, Failure> {
     let is_there =
         exists(pool, layout, name).await? || (layout.relation.may_create_beside && create(pool, definition).await?);
@@ -102,7 +102,12 @@ async fn ensure(pool: &Arc<Pool>, layout: &Layout, name: &str, definition: Strin
     let table = layout.beside(name);
     let [insert, update, _] = rehearse_writes(layout.dialect, &table, "lock_key");
     match pool.commit(&[insert, update]).await {
-        Err(failure) if failure.cause == Cause::Forbidden => Ok(None),
+        // Other roles use it, so doing without would miss their owners and tokens.
+        Err(failure) if failure.cause == Cause::Forbidden => Err(Fault::denied(format!(
+            "the role may not write to {name:?}, beside {}; grant it SELECT, INSERT, UPDATE and DELETE",
+            layout.title
+        ))
+        .into()),
         outcome => outcome.map(|_| Some(table)),
     }
 }

@@ -15,7 +15,10 @@ use super::{
     row::Row,
     survey::survey,
 };
-use crate::api::{Tenure, condition::FaultKind};
+use crate::{
+    api::{Tenure, condition::FaultKind},
+    backend::turns::Caller,
+};
 
 /// How soon a change is noticed that makes no statement fail, such as a dropped index or a new right.
 const RESURVEY: Duration = Duration::from_secs(60);
@@ -60,7 +63,7 @@ impl Table {
         has_changed
     }
 
-    async fn layout(self: &Arc<Self>) -> Result<Arc<Layout>, Failure> {
+    async fn layout(self: &Arc<Self>, caller: Caller) -> Result<Arc<Layout>, Failure> {
         if let Some(layout) = self.known_layout() {
             return Ok(layout);
         }
@@ -68,12 +71,14 @@ impl Table {
         if let Some(layout) = self.known_layout() {
             return Ok(layout);
         }
+        // Only now, so that a slow table takes one turn, however many locks wait for it.
+        let _turn = self.pool.turns.take(caller).await;
         // In a task of its own, so that a survey which outlasts this call serves the next one.
         tokio::spawn(self.clone().survey()).await.map_err(|_| unintelligible(&self.pool.address.server))?
     }
 
     /// An old layout is renewed in the background, so that no renewal waits for it.
-    fn known_layout(self: &Arc<Self>) -> Option<Arc<Layout>> {
+    pub fn known_layout(self: &Arc<Self>) -> Option<Arc<Layout>> {
         let mut known = self.known();
         let (layout, since) = known.as_mut()?;
         if since.elapsed() > RESURVEY {
@@ -99,17 +104,21 @@ impl Table {
 }
 
 impl Handle {
-    /// The caller holds a turn of the pool.
-    pub async fn row(&self) -> Result<Row, Failure> {
-        Ok(Row::new(self.table.layout().await?, &self.key, &self.tenure)?)
+    /// The caller must hold no turn of the pool.
+    pub async fn row(&self, caller: Caller) -> Result<Row, Failure> {
+        Ok(Row::new(self.table.layout(caller).await?, &self.key, &self.tenure)?)
     }
 
     /// Runs `statements` as one transaction.
-    pub async fn commit(&self, statements: impl Fn(&Row) -> Vec<String>) -> Result<(Row, Reply), Failure> {
-        let _turn = self.table.pool.turn().await;
+    pub async fn commit(
+        &self,
+        caller: Caller,
+        statements: impl Fn(&Row) -> Vec<String>,
+    ) -> Result<(Row, Reply), Failure> {
         let mut is_first = true;
         loop {
-            let row = self.row().await?;
+            let row = self.row(caller).await?;
+            let _turn = self.table.pool.turns.take(caller).await;
             match self.table.pool.commit(&statements(&row)).await {
                 Err(failure) if self.table.learn_from(&failure) && is_first => is_first = false,
                 outcome => return Ok((row, outcome?)),
@@ -119,17 +128,21 @@ impl Handle {
 
     /// Commits housekeeping, which a rival who is at it too does just as well.
     pub async fn tidy(&self, statements: fn(&Row) -> Vec<String>) -> Result<(), Failure> {
-        match self.commit(statements).await {
+        match self.commit(Caller::Onlooker, statements).await {
             Err(failure) if !failure.lost_a_race() => Err(failure),
             _ => Ok(()),
         }
     }
 
     /// Commits, riding out the brief locks of rivals who look at the row. It never waits inside the database.
-    pub async fn insist(&self, statements: impl Fn(&Row) -> Vec<String>) -> Result<(Row, Reply), Failure> {
+    pub async fn insist(
+        &self,
+        caller: Caller,
+        statements: impl Fn(&Row) -> Vec<String>,
+    ) -> Result<(Row, Reply), Failure> {
         let (start, mut pause) = (Instant::now(), PAUSE);
         loop {
-            match self.commit(&statements).await {
+            match self.commit(caller, &statements).await {
                 Err(failure) if failure.cause == Cause::Contended && start.elapsed() < PATIENCE => sleep(pause).await,
                 outcome => return outcome,
             }

@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ensemble::bad_url;
-use crate::api::{Tenure, condition::Fault, stores::ZooKeeperRecipe};
-
-/// The counter stands beside the key: Curator takes every child for a contender, and an empty key is swept away.
-/// No Kubernetes name has a colon, so no default key ends like this.
-const COUNTER_SUFFIX: &str = ":fencing-token";
+use crate::{
+    api::{Tenure, condition::Fault, stores::ZooKeeperRecipe},
+    backend::{COUNTER_SUFFIX, check_not_a_counter},
+};
 
 /// What comes before the number in the names of Curator and of kazoo.
 const MARKERS: [&str; 2] = ["lock-", "lock__"];
@@ -21,6 +20,7 @@ pub struct Layout {
     pub recipe: ZooKeeperRecipe,
     /// With the chroot.
     pub key: String,
+    /// Beside the key: Curator takes every child for a contender, and an empty key is swept away.
     pub counter: String,
     pub tenure: Tenure,
 }
@@ -74,12 +74,10 @@ impl Layout {
         if !is_path(&self.key) {
             return Err(Fault::invalid(format!("key must be a ZooKeeper path {PATH_RULES}")));
         }
-        if self.key.split('/').nth(1) == Some("zookeeper") || self.key.ends_with(COUNTER_SUFFIX) {
-            return Err(Fault::invalid(format!(
-                "paths under /zookeeper and those that end in {COUNTER_SUFFIX} are reserved; use another key"
-            )));
+        if self.key.split('/').nth(1) == Some("zookeeper") {
+            return Err(Fault::invalid("paths under /zookeeper are reserved; use another key"));
         }
-        Ok(())
+        check_not_a_counter(&self.key)
     }
 
     /// Our name in a queue, less its number. Curator's own names have this form, so that a lost reply loses no node.

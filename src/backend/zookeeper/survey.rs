@@ -25,6 +25,8 @@ pub struct Survey {
     /// The contenders before our node, or all of them if we have none. First to last.
     pub ahead: Vec<Rival>,
     pub overflow: Option<Overflow>,
+    /// Why waiting may never end.
+    pub warning: Option<&'static str>,
 }
 
 pub struct Counter {
@@ -111,11 +113,14 @@ impl Survey {
     }
 
     async fn of_node(client: &Client, layout: &Layout) -> Result<Self, Failure> {
-        let mut survey = Self { counter: None, ours: None, ahead: Vec::new(), overflow: None };
+        let mut survey = Self { counter: None, ours: None, ahead: Vec::new(), overflow: None, warning: None };
         let Some((data, stat)) = found(client.get_data(&layout.key).await)? else { return Ok(survey) };
         if stat.num_children > 0 {
             return Err(Failure::Unfit("has children under the key; use a Sequential recipe, or another key"));
         }
+        survey.warning = (stat.ephemeral_owner == 0).then_some(
+            "the key is a persistent node, which no session's end removes; delete it, or use a Sequential recipe",
+        );
         let path = layout.key.clone();
         match Stamp::read(&data) {
             Some(stamp) if stamp.owner == layout.tenure.id => survey.ours = Some(Node { path, stat }),
@@ -150,7 +155,7 @@ impl Survey {
             Some((path, stat)) => stat.await?.map(|stat| Node { path: path.clone(), stat }),
             None => None,
         };
-        Ok(Self { counter: None, ours, ahead, overflow })
+        Ok(Self { counter: None, ours, ahead, overflow, warning: None })
     }
 }
 

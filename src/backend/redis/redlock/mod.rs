@@ -20,14 +20,15 @@ use self::{
 use super::{
     changes::Changes,
     endpoint::Endpoint,
-    script::{COUNTER_SUFFIX, Counter, Script, Scripts, Sighting},
+    script::{Counter, Script, Scripts, Sighting},
     server::{Delivery, Server},
     sharing_key,
 };
 use crate::{
     api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::RedlockBackend},
     backend::{
-        Acquisition, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal, Settings, Shared, Store, next_token,
+        Acquisition, COUNTER_SUFFIX, Hold, Inspection, Minting, Occupant, POLL_INTERVAL, Renewal, Settings, Shared,
+        Store, check_not_a_counter, next_token,
     },
 };
 
@@ -166,6 +167,7 @@ impl RedlockHold {
     }
 
     async fn look(&self) -> Result<Standing, Fault> {
+        check_not_a_counter(&self.scripts.key)?;
         let began = Instant::now();
         let is_taken = |ballot: &Ballot<Sighting>| ballot.answer.value.occupant == Occupant::Other;
         let taken = |tally: &Tally<Sighting>| {
