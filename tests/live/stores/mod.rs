@@ -4,6 +4,8 @@ pub mod lease;
 
 mod memcached;
 
+mod overall;
+
 pub mod redis;
 
 mod sql;

@@ -9,7 +9,7 @@ use std::{
 use distlock::backend::{Acquisition, Minting, Occupant, Renewal};
 use xtask::proxy::Mode;
 
-use super::{Rig, Subject};
+use super::{Probe, Rig, Subject};
 use crate::harness::{block_on, eventually, poll};
 
 /// Longer than any test waits, so that a key which comes free was freed and did not lapse.
@@ -76,29 +76,47 @@ pub fn tokens_rise_across_tenures(subject: &Subject) {
     let rig = Rig::new(subject);
     let mut first = rig.probe(LONG);
     first.take();
-    assert_eq!(first.token(HIGH), HIGH);
-    assert_eq!(first.token(1), HIGH + 1);
+    let token = first.expect_token(HIGH, HIGH);
+    let token = first.expect_token(1, token + 1);
     first.release().unwrap();
 
     let mut second = rig.beside(subject).probe(LONG);
     assert!(second.takes());
-    assert_eq!(second.token(1), HIGH + 2);
-    assert_eq!(second.token(HIGH + 10), HIGH + 10);
+    let token = second.expect_token(1, token + 1);
+    second.expect_token(token + 10, token + 10);
     second.release().unwrap();
 }
 
-pub fn renewal_keeps_the_key_and_silence_frees_it(subject: &Subject) {
-    let rig = Rig::new(subject);
-    let (mut owner, mut rival) = (rig.probe(3), rig.beside(subject).probe(LONG));
-    let valid_for = owner.take();
-    let start = Instant::now();
-    let mut renewed = start;
-    eventually("the key has outlived its first lease", || {
-        renewed = Instant::now();
-        assert!(owner.keeps());
-        assert!(!rival.takes());
-        start.elapsed() > valid_for + Duration::from_millis(1500)
+/// Renews until a lease from before must have lapsed, and returns when the last renewal began. `None` if the machine
+/// stood still for a whole lease, so that the key was rightly lost and the round shows nothing.
+fn renew_past_the_lease(owner: &mut Probe, rival: &mut Probe, taken: (Instant, Duration)) -> Option<Instant> {
+    let (start, (mut renewed, valid_for)) = (Instant::now(), taken);
+    let outcome = poll(|| {
+        let (began, renewal) = (Instant::now(), owner.renew());
+        if matches!(renewal, Ok(Renewal::Held { .. })) {
+            renewed = began;
+        }
+        if renewal == Ok(Renewal::Lost) || matches!(rival.acquire(), Ok(Acquisition::Held { .. })) {
+            assert!(renewed.elapsed() >= valid_for, "the key was lost {:?} after a renewal", renewed.elapsed());
+            return Some(None);
+        }
+        (renewed > start + valid_for + Duration::from_millis(1500)).then_some(Some(renewed))
     });
+    outcome.expect("no renewal got through")
+}
+
+pub fn renewal_keeps_the_key_and_silence_frees_it(subject: &Subject) {
+    let round = poll(|| {
+        let rig = Rig::new(subject);
+        let (mut owner, mut rival) = (rig.probe(3), rig.beside(subject).probe(LONG));
+        let taken = owner.take_timed();
+        let renewed = renew_past_the_lease(&mut owner, &mut rival, taken);
+        if renewed.is_none() {
+            _ = rival.release();
+        }
+        Some((owner, rival, renewed?, taken.1))
+    });
+    let (mut owner, mut rival, renewed, valid_for) = round.expect("the key never outlived its first lease");
 
     rival.take();
     assert!(renewed.elapsed() >= valid_for, "the key lapsed {:?} after a renewal", renewed.elapsed());
@@ -111,9 +129,7 @@ pub fn renewal_keeps_the_key_and_silence_frees_it(subject: &Subject) {
 pub fn a_dropped_hold_lapses_but_is_not_released(subject: &Subject) {
     let rig = Rig::new(subject);
     let mut owner = rig.probe(2);
-    owner.take();
-    let renewed = Instant::now();
-    let Ok(Renewal::Held { valid_for }) = owner.renew() else { panic!("the key was lost") };
+    let (renewed, valid_for) = owner.take_timed();
     block_on(async { drop(owner) });
 
     rig.probe(2).take();
@@ -148,24 +164,30 @@ pub fn a_waiter_that_left_blocks_nobody(subject: &Subject) {
 }
 
 pub fn another_process_carries_on_a_tenure(subject: &Subject) {
-    let rig = Rig::new(subject);
-    let mut first = rig.beside(subject).probe(3);
-    let valid_for = first.take();
-    let token = first.token(1);
-    let (mut second, mut rival) = (rig.resume(&first.tenure), rig.probe(LONG));
-    assert!(!rival.takes());
-    block_on(async { drop(first) });
+    eventually("a tenure has outlived all that its first process wrote", || {
+        let rig = Rig::new(subject);
+        let mut first = rig.beside(subject).probe(3);
+        let (mut second, mut rival) = (rig.resume(&first.tenure), rig.probe(LONG));
+        let taken = first.take_timed();
+        let Ok(Minting::Minted { token, .. }) = first.mint(1) else { return false };
+        // In a store with a queue, the rival stands in it while the key changes processes.
+        _ = rival.acquire();
+        block_on(async { drop(first) });
+        let Some(renewed) = renew_past_the_lease(&mut second, &mut rival, taken) else { return false };
 
-    let start = Instant::now();
-    eventually("all that the first process wrote has lapsed", || {
-        assert!(second.keeps());
-        assert!(!rival.takes());
-        start.elapsed() > valid_for + Duration::from_millis(1500)
+        match second.mint(1) {
+            Ok(Minting::Minted { token: next, .. }) => assert_eq!(next.0, token.0 + 1),
+            outcome => {
+                assert!(outcome.is_err() || renewed.elapsed() >= taken.1, "the key was lost");
+                return false;
+            }
+        }
+        let mut third = rig.beside(subject).resume(&second.tenure);
+        eventually("it has released", || third.release().is_ok());
+        assert!(rival.takes());
+        rival.release().unwrap();
+        true
     });
-    assert_eq!(second.token(1), token + 1);
-    rig.beside(subject).resume(&second.tenure).release().unwrap();
-    assert!(rival.takes());
-    rival.release().unwrap();
 }
 
 pub fn lost_replies_leave_nothing_behind(subject: &Subject) {

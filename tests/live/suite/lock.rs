@@ -1,5 +1,7 @@
 //! The store under a real operator.
 
+use std::process::Command;
+
 use distlock::api::{DistributedLock, condition::ACQUIRED};
 use serde_json::json;
 
@@ -46,10 +48,7 @@ pub fn two_busy_clusters_with_skewed_clocks_take_turns(subject: &Subject) {
     let (key, journal) = (Rig::new(subject).key + &unique(), Journal::new());
     let sites = [(&*CLUSTER, "+3m"), (&*OTHER_CLUSTER, "-3m")].map(|(cluster, skew)| {
         let site = Site::without_operator(cluster);
-        site.start_operator(|command| {
-            command.env("LD_PRELOAD", xtask::programs::libfaketime().unwrap());
-            command.env("FAKETIME", skew).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        });
+        site.start_operator(|command| shift_clock(command, skew));
         site.lock("a", json!({"backend": subject.spec(), "key": key}));
         site
     });
@@ -60,4 +59,33 @@ pub fn two_busy_clusters_with_skewed_clocks_take_turns(subject: &Subject) {
     journal.stop();
     contenders.iter_mut().for_each(|contender| contender.assert_exits(0));
     journal.assert_exclusive();
+}
+
+pub fn a_skewed_operator_neither_takes_early_nor_holds_late(subject: &Subject) {
+    for skew in ["+3m", "-3m"] {
+        let site = Site::without_operator(&CLUSTER);
+        let rig = Rig::within(&site.namespace, subject);
+        site.start_operator(|command| shift_clock(command, skew));
+        // Less than the skew, and more than a test waits.
+        let mut outsider = rig.probe(150);
+        outsider.take();
+        let policy = json!({"holder": "skewed"});
+        site.lock(
+            "a",
+            json!({"backend": subject.spec(), "key": rig.key, "leaseDurationSeconds": 4, "holderPolicy": policy}),
+        );
+        site.until_reason("a", ACQUIRED, "HeldElsewhere");
+        assert!(outsider.keeps());
+        outsider.release().unwrap();
+
+        site.until("a", |status| status.holder.is_some());
+        assert!(!outsider.takes());
+        site.operator().kill().unwrap();
+        outsider.take();
+    }
+}
+
+fn shift_clock(command: &mut Command, by: &str) {
+    command.env("LD_PRELOAD", xtask::programs::libfaketime().unwrap());
+    command.env("FAKETIME", by).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
 }

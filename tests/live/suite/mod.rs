@@ -33,6 +33,7 @@ impl Subject {
 /// - `restarts`: stores whose holds outlive a connection.
 /// - `proxied`: stores that can be reached through a proxy, unlike those that send clients to other addresses.
 /// - `two_clusters`: stores outside the cluster.
+/// - `skew`: only where it is listed, as it is slow: once for each way of keeping time.
 macro_rules! conformance {
     ($name:ident, $subject:expr) => {
         conformance!($name, $subject, [basics, restarts, proxied, two_clusters]);
@@ -65,6 +66,9 @@ macro_rules! conformance {
     };
     (@two_clusters $subject:expr) => {
         conformance!(@cases $subject, lock: two_busy_clusters_with_skewed_clocks_take_turns);
+    };
+    (@skew $subject:expr) => {
+        conformance!(@cases $subject, lock: a_skewed_operator_neither_takes_early_nor_holds_late);
     };
     (@cases $subject:expr, $file:ident: $($case:ident)+) => {
         live! { $(fn $case() { $crate::suite::$file::$case(&$subject) })+ }

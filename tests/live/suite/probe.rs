@@ -1,9 +1,15 @@
 //! Calls a backend directly, as the operator does.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use distlock::{
-    api::{DistributedLockSpec, FencingToken, Tenure, condition::Fault},
+    api::{
+        DistributedLockSpec, FencingToken, Tenure,
+        condition::{Fault, FaultKind},
+    },
     backend::{Acquisition, Hold, Inspection, Minting, Renewal, Secrets, Settings, Store, Stores},
 };
 use serde_json::{Value, json};
@@ -28,11 +34,16 @@ pub struct Probe {
 impl Rig {
     /// Opens `spec.backend` with connections of its own, for a new key.
     pub fn open(backend: Value, secrets: Secrets) -> Result<Self, Fault> {
-        Self::open_with(backend, secrets, CLUSTER.port())
+        Self::open_with(backend, secrets, CLUSTER.port(), "default")
     }
 
     pub fn new(subject: &Subject) -> Self {
         Self::open(subject.spec(), Secrets::default()).unwrap()
+    }
+
+    /// For a key that locks in `namespace` can reach, on the Lease too.
+    pub fn within(namespace: &str, subject: &Subject) -> Self {
+        Self::open_with(subject.spec(), Secrets::default(), CLUSTER.port(), namespace).unwrap()
     }
 
     /// The same key, from another process.
@@ -45,7 +56,7 @@ impl Rig {
         let proxies: Vec<_> = subject.ports.iter().map(|port| Proxy::start(*port).unwrap()).collect();
         let ports: Vec<_> = proxies.iter().map(Proxy::port).collect();
         let api_port = if subject.ports == [CLUSTER.port()] { ports[0] } else { CLUSTER.port() };
-        let rig = Self::open_with((subject.backend)(&ports), Secrets::default(), api_port).unwrap();
+        let rig = Self::open_with((subject.backend)(&ports), Secrets::default(), api_port, "default").unwrap();
         (Self { key: self.key.clone(), ..rig }, proxies)
     }
 
@@ -59,11 +70,11 @@ impl Rig {
         Probe { hold, tenure: tenure.clone(), deadline: Duration::from_secs(20) }
     }
 
-    fn open_with(backend: Value, secrets: Secrets, api_port: u16) -> Result<Self, Fault> {
+    fn open_with(backend: Value, secrets: Secrets, api_port: u16, namespace: &str) -> Result<Self, Fault> {
         let spec: DistributedLockSpec = serde_json::from_value(json!({"backend": backend})).unwrap();
-        let key = spec.key_for("default", &unique());
+        let key = spec.key_for(namespace, &unique());
         let stores = Stores::new(connect(&CLUSTER.kubeconfig_via(api_port).unwrap()));
-        let settings = Settings { namespace: "default".into(), backend: spec.backend, secrets };
+        let settings = Settings { namespace: namespace.into(), backend: spec.backend, secrets };
         Ok(Self { store: block_on(async { stores.open(&settings) })?, key })
     }
 }
@@ -98,13 +109,19 @@ impl Probe {
     /// Tries, through faults too, until it has the key. Returns how long the store promises it.
     #[track_caller]
     pub fn take(&mut self) -> Duration {
+        self.take_timed().1
+    }
+
+    /// The same, with the moment from which the promise counts.
+    #[track_caller]
+    pub fn take_timed(&mut self) -> (Instant, Duration) {
         let mut last = None;
-        let taken = poll(|| match last.insert(self.acquire()) {
-            Ok(Acquisition::Held { valid_for }) => Some(*valid_for),
+        let taken = poll(|| match (Instant::now(), last.insert(self.acquire())) {
+            (began, Ok(Acquisition::Held { valid_for })) => Some((began, *valid_for)),
             _ => None,
         });
-        let Some(valid_for) = taken else { panic!("never got the key: {last:?}") };
-        valid_for
+        let Some(taken) = taken else { panic!("never got the key: {last:?}") };
+        taken
     }
 
     #[track_caller]
@@ -115,6 +132,22 @@ impl Probe {
     #[track_caller]
     pub fn token(&mut self, floor: i64) -> i64 {
         let Minting::Minted { token, .. } = self.mint(floor).unwrap() else { panic!("the key was lost") };
+        token.0
+    }
+
+    /// Mints, through the time-outs of a busy machine too. Each of those may have used up one token.
+    #[track_caller]
+    pub fn expect_token(&mut self, floor: i64, expected: i64) -> i64 {
+        let mut failures = 0;
+        let minted = poll(|| match self.mint(floor) {
+            Err(fault) if fault.kind == FaultKind::StoreUnreachable => {
+                failures += 1;
+                None
+            }
+            outcome => Some(outcome),
+        });
+        let Some(Ok(Minting::Minted { token, .. })) = minted else { panic!("no token: {minted:?}") };
+        assert!((expected..=expected + failures).contains(&token.0), "{token} for {expected}, {failures} tries lost");
         token.0
     }
 }

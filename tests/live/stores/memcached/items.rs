@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use distlock::{
     api::{
         DistributedLock, Guarantee,
@@ -51,32 +50,29 @@ live! {
         assert_eq!(SHARED.get(&counter).as_deref(), Some("private"));
     }
 
-    fn any_key_stays_text() {
+    fn a_key_stays_text_or_is_refused() {
         let (mut rig, bystander) = (Rig::new(&SHARED.subject()), unique());
         assert!(SHARED.add(&bystander, "here"));
-        let long = |stem: &str, size| format!("{stem:x<size$}");
-        let keys = [format!("a\r\ndelete {bystander}\r\n"), "a b".into(), "\0\t".into(), "é🔒".into()];
-        let longest = [long(&unique(), 250), long(&(unique() + " "), 186)];
-        for key in keys.map(|key| unique() + &key).into_iter().chain(longest) {
+        for key in [unique() + "é🔒", format!("{:x<250}", unique())] {
             rig.key = key;
             let (mut probe, mut rival) = (rig.probe(LONG), rig.probe(LONG));
             assert!(probe.takes() && probe.keeps() && !rival.takes());
             assert_eq!((probe.token(5), probe.token(1)), (5, 6));
-            let encoded = format!("{} b", BASE64_STANDARD.encode(&rig.key));
-            let stored = SHARED.get(if rig.key.len() == 250 { &rig.key } else { &encoded });
-            assert_eq!(stored.as_ref(), Some(&probe.tenure.id));
+            assert_eq!(SHARED.get(&rig.key).as_ref(), Some(&probe.tenure.id));
             probe.release().unwrap();
             assert!(rival.takes());
+        }
+        for key in [&format!("a\r\ndelete {bystander}\r\n"), "a b", "\0\t", "a:fencing-token"] {
+            rig.key = key.into();
+            assert_eq!(rig.probe(LONG).acquire().unwrap_err().kind, FaultKind::InvalidSpec, "{key:?}");
         }
         assert_eq!(SHARED.get(&bystander).as_deref(), Some("here"));
     }
 
     fn a_key_that_is_too_long_is_refused_in_ready() {
         let site = Site::new();
-        for (name, key) in [("plain", "k".repeat(251)), ("spaced", " ".repeat(187))] {
-            site.lock(name, json!({"backend": SHARED.subject().spec(), "key": key}));
-            assert!(site.until_reason(name, READY, "InvalidSpec").contains("use a shorter key"));
-        }
+        site.lock("a", json!({"backend": SHARED.subject().spec(), "key": "k".repeat(251)}));
+        assert!(site.until_reason("a", READY, "InvalidSpec").contains("use a shorter key"));
     }
 
     fn the_whole_lease_is_kept_wherever_in_a_second_it_begins() {
@@ -145,19 +141,21 @@ live! {
         let (rig, proxies) = Rig::new(&subject).through_proxies(&subject);
         let mut probe = rig.probe(LONG);
         let cas = || SHARED.ask(&format!("mg {} c", rig.key));
-        for _ in 0..3 {
+        let mut cuts = 0;
+        eventually("three calls have been cut short", || {
             probe.inspect().unwrap();
             let before = cas();
-            // Each reply is late enough for the connection to be cut between a write and its answer.
+            // Each reply is late enough, on most tries, for the connection to be cut between a write and its answer.
             proxies[0].set(Mode::DelayReplies(Duration::from_secs(1)));
             thread::scope(|scope| {
                 let call = scope.spawn(|| probe.acquire());
                 eventually("the write has landed", || cas() != before);
                 proxies[0].set(Mode::Refuse);
-                call.join().unwrap().unwrap_err();
+                cuts += usize::from(call.join().unwrap().is_err());
             });
             proxies[0].set(Mode::Forward);
-        }
+            cuts == 3
+        });
         probe.release().unwrap();
         assert!(SHARED.add(&rig.key, "theirs"));
         probe.release().unwrap();

@@ -8,3 +8,8 @@ use self::server::SHARED;
 const LONG: i32 = 600;
 
 conformance!(conformance, SHARED.subject());
+conformance!(clocks, SHARED.subject(), [skew]);
+
+pub fn subjects() -> Vec<crate::suite::Subject> {
+    vec![SHARED.subject()]
+}

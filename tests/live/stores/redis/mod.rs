@@ -1,7 +1,6 @@
 //! Redis and Valkey: one server, Sentinel, Cluster and Redlock.
 
 mod access;
-mod clocks;
 mod cluster;
 mod redlock;
 mod replicas;
@@ -120,6 +119,11 @@ impl Redis {
     }
 }
 
+/// One for each way of connecting that a proxy can carry.
+pub fn subjects() -> Vec<Subject> {
+    vec![REDIS.subject(), redlock::subject(&*redlock::FIVE)]
+}
+
 fn url(port: u16) -> String {
     format!("redis://127.0.0.1:{port}")
 }
@@ -133,7 +137,7 @@ fn ports(servers: &[Redis]) -> Vec<u16> {
 }
 
 fn counter(key: &str) -> String {
-    format!("{key}:distlock-token")
+    format!("{key}:fencing-token")
 }
 
 /// Mints, through the faults of replicas that are still settling.

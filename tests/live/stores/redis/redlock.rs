@@ -26,6 +26,7 @@ fn copies(servers: &[Redis], key: &str, value: &str) -> usize {
 }
 
 conformance!(conformance, subject(&*FIVE));
+conformance!(clocks, subject(&*FIVE), [skew]);
 
 live! {
     fn the_promise_is_the_lease_less_drift() {
@@ -65,7 +66,7 @@ live! {
         waiter.finish();
     }
 
-    fn three_frozen_servers_refuse_and_leave_no_keys() {
+    fn nothing_is_written_while_three_servers_are_frozen() {
         let servers = five();
         let rig = Rig::new(&subject(&servers));
         let mut probe = rig.probe(LONG);
@@ -74,7 +75,7 @@ live! {
         let fault = probe.acquire().unwrap_err();
         assert!(fault.message.contains("3 of the 5 Redlock servers"), "{fault}");
         servers[..3].iter().for_each(|server| server.server.thaw().unwrap());
-        assert_eq!(copies(&servers, &rig.key, &probe.tenure.id), 0);
+        assert!(servers.iter().all(|server| server.info("cmdstat_set").is_empty()));
     }
 
     fn an_attempt_that_a_majority_cannot_write_is_undone() {

@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use xtask::proxy::{Mode, Proxy};
+
 use super::*;
 use crate::harness::Site;
 
@@ -25,6 +27,23 @@ live! {
         assert_eq!(healthy.get(&counter(&rig.key)), Some(token.to_string()));
     }
 
+    fn a_replica_that_is_always_behind_is_passed_over_with_a_warning() {
+        let primary = Redis::start();
+        let proxy = Proxy::start(primary.port).unwrap();
+        let replica = Redis::with(&format!("replicaof 127.0.0.1 {}", proxy.port()));
+        primary.wait_for_replica(&replica);
+        let mut owner = Rig::new(&primary.subject()).probe(LONG);
+        owner.take();
+
+        proxy.set(Mode::DelayReplies(Duration::from_secs(2)));
+        assert!(owner.mint(1).unwrap_err().message.contains("0 of the 1 replicas"));
+        eventually("a grant goes on without it", || {
+            owner.mint(1).is_ok() && owner.inspect().unwrap().warning.is_some_and(|it| it.contains("too far behind"))
+        });
+        proxy.set(Mode::Forward);
+        eventually("the warning is gone", || owner.mint(1).is_ok() && owner.inspect().unwrap().warning.is_none());
+    }
+
     fn a_grant_that_waits_holds_up_no_renewal() {
         let primary = Redis::start();
         let replica = primary.start_replica();
@@ -32,7 +51,6 @@ live! {
         let (mut granting, mut renewing) = (rig.probe(LONG), Rig { store: rig.store.clone(), key: "other".into() }.probe(LONG));
         granting.take();
         renewing.take();
-        replica.server.freeze().unwrap();
 
         let waiting_client = || {
             let clients: String = primary.query(&["CLIENT", "LIST"]);
@@ -41,12 +59,16 @@ live! {
         };
         // A renewal that was held up would end only after the wait, in every round.
         eventually("a renewal begins and ends within one wait", || {
+            // Anew for each round, as a replica that stays frozen is given up.
+            replica.server.thaw().unwrap();
+            let token = mint_patiently(&mut granting, 1).to_string();
+            eventually("the replica has caught up", || replica.get(&counter(&rig.key)).as_ref() == Some(&token));
+            replica.server.freeze().unwrap();
             thread::scope(|scope| {
-                let grant = scope.spawn(|| assert!(granting.mint(1).is_err(), "the replica was given up first"));
+                let grant = scope.spawn(|| granting.mint(1));
                 eventually("the grant waits", || waiting_client().is_some() || grant.is_finished());
                 let overtook = renewing.keeps() && waiting_client().is_some();
-                grant.join().unwrap();
-                overtook
+                grant.join().unwrap().is_err() && overtook
             })
         });
     }

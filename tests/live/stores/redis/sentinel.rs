@@ -117,6 +117,20 @@ live! {
         assert!(site.status("b").fencing_token.unwrap().0 > holder.token());
     }
 
+    fn an_older_epoch_is_believed_only_once_it_has_lasted() {
+        let (primary, deposed) = (Redis::start(), Redis::start());
+        let settings = format!("sentinel monitor locks 127.0.0.1 {} 1\nsentinel config-epoch locks 5", primary.port);
+        let sentinel = Redis::launch(Program::RedisServer, &settings, &["--sentinel"]);
+        let backend = json!({"redis": {"sentinel": {"urls": [sentinel.url()], "masterName": "locks"}}});
+        let mut owner = Rig::open(backend, Secrets::default()).unwrap().probe(LONG);
+        owner.take();
+
+        sentinel.run("SENTINEL REMOVE locks");
+        sentinel.run(&format!("SENTINEL MONITOR locks 127.0.0.1 {} 1", deposed.port));
+        assert!(owner.keeps());
+        eventually("it follows the Sentinel", || owner.renew() == Ok(Renewal::Lost));
+    }
+
     fn half_of_the_sentinels_must_answer() {
         let set = SentinelSet::start(PATIENT);
         let mut owner = Rig::new(&set.subject()).probe(LONG);

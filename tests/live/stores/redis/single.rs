@@ -18,6 +18,7 @@ use crate::harness::{Site, unique};
 static VALKEY: LazyLock<Redis> = LazyLock::new(|| Redis::launch(Program::ValkeyServer, "", &[]));
 
 conformance!(redis_conformance, REDIS.subject());
+conformance!(clocks, REDIS.subject(), [skew]);
 conformance!(valkey_conformance, VALKEY.subject());
 
 live! {
@@ -65,6 +66,25 @@ live! {
             }
             assert_eq!(dump(), before);
         }
+    }
+
+    fn a_counters_name_is_no_key() {
+        for subject in subjects() {
+            let mut probe = Rig { key: counter("a"), ..Rig::new(&subject) }.probe(LONG);
+            for fault in [probe.inspect().unwrap_err(), probe.acquire().unwrap_err()] {
+                assert!(fault.kind == FaultKind::InvalidSpec && fault.message.contains("reserved"), "{fault}");
+            }
+        }
+    }
+
+    fn a_mint_that_fails_does_not_extend_the_key() {
+        let rig = Rig::new(&REDIS.subject());
+        let mut owner = rig.probe(LONG);
+        owner.take();
+        REDIS.run(&format!("SET {} private", counter(&rig.key)));
+        REDIS.run(&format!("PEXPIRE {} 300000", rig.key));
+        owner.mint(1).unwrap_err();
+        assert!(REDIS.ttl(&rig.key) <= 300_000);
     }
 
     fn a_late_renewal_with_a_shorter_lease_shortens_nothing() {

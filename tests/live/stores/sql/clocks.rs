@@ -21,7 +21,7 @@ fn an_expiry_with_no_zone_is_read_in_the_zone_of_the_spec(engine: Engine) {
     let instance = engine.spare();
     let database = instance.database().with(&zoneless_table(engine));
     let inspect = |fields| database.rig("k", fields).probe(2).inspect();
-    assert_fault(inspect(json!({})), FaultKind::StoreRefused, "set timeZone");
+    assert_fault(inspect(json!({})), FaultKind::StoreRefused, "set spec.backend.sql.timeZone");
     assert_fault(inspect(json!({"timeZone": "Mars/Olympus"})), FaultKind::InvalidSpec, "does not know this timeZone");
 
     let mut app = database.session();

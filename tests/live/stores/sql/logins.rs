@@ -108,6 +108,34 @@ live! {
         assert_fault(inspect(elsewhere), StoreRefused, "no such database");
     }
 
+    fn a_row_lock_admits_new_holders_after_its_password_has_changed() {
+        let (database, site) = (Engine::Postgres.database(), Site::new());
+        let url = Engine::Postgres.url(&database.name, database.port, &database.name);
+        let sql = json!({"url": url, "passwordFrom": {"name": "db", "key": "password"}, "recipe": "Pessimistic"});
+        site.secret("db", &[("password", PASSWORD)]);
+        site.lock("a", json!({"backend": {"sql": sql}, "holderPolicy": {"maxHolders": 2}}));
+        let mut first = site.hold("a");
+
+        let mut admin = database.admin();
+        admin.run(&set_password(Engine::Postgres, &database.name, "second"));
+        admin.run(&format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{}' AND xact_start IS NULL",
+            database.name
+        ));
+        site.secret("db", &[("password", "second")]);
+        let mut second = site.hold("a");
+        assert!(second.token() > first.token());
+        first.finish();
+        second.finish();
+    }
+
+    fn the_operators_own_options_are_refused() {
+        let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
+        site.start_operator(|command| _ = command.env("PGOPTIONS", "-c search_path=elsewhere"));
+        site.lock("a", json!({"backend": {"sql": {"url": database.url()}}}));
+        assert!(site.until_reason("a", READY, "InvalidSpec").contains("PGOPTIONS"));
+    }
+
     fn the_operators_own_password_is_not_lent() {
         let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
         site.start_operator(|command| _ = command.env("PGPASSWORD", PASSWORD));

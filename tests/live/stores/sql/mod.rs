@@ -40,6 +40,11 @@ fn subject(engine: Engine, recipe: &str) -> Subject {
     shared(engine).subject(json!({"recipe": recipe, "table": crate::harness::unique()}))
 }
 
+/// The recipes that outlive a connection, one on each driver.
+pub fn subjects() -> Vec<Subject> {
+    vec![subject(Engine::Postgres, "UniqueRow"), subject(Engine::MariaDb, "Optimistic")]
+}
+
 fn key_only(engine: Engine) -> Subject {
     let table = crate::harness::unique();
     shared(engine).with(&KEY_ONLY.replace("distributed_lock", &table)).subject(json!({"table": table}))

@@ -1,6 +1,6 @@
 //! Replies that are lost or late, connections that die, and servers that restart.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use distlock::{
     api::condition::FaultKind,
@@ -12,7 +12,7 @@ use xtask::proxy::Mode;
 use super::{Engine, LONG, RECIPES, assert_fault, subject};
 use crate::{
     harness::{PATIENCE, Site, block_on, eventually, unique},
-    suite::Rig,
+    suite::{Rig, Subject},
 };
 
 on_every_engine! {
@@ -26,30 +26,35 @@ on_every_engine! {
 
 fn a_write_whose_reply_is_lost_is_found_again(engine: Engine) {
     for recipe in ["UniqueRow", "Optimistic"] {
-        let subject = subject(engine, recipe);
-        let rig = Rig::new(&subject);
-        let (far, proxies) = rig.through_proxies(&subject);
-        let (mut unlucky, mut next) = (far.probe(LONG), rig.probe(LONG));
-        unlucky.inspect().unwrap();
-        next.inspect().unwrap();
+        lose_the_reply_to_a_write(&subject(engine, recipe));
+    }
+}
 
+pub fn lose_the_reply_to_a_write(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let (far, proxies) = rig.through_proxies(subject);
+    let (mut unlucky, mut next) = (far.probe(LONG), rig.probe(LONG));
+    next.inspect().unwrap();
+    eventually("the write is seen before its reply comes", || {
+        unlucky.release().unwrap();
         proxies[0].set(Mode::DelayReplies(Duration::from_secs(1)));
-        block_on(async {
+        let is_in_time = block_on(async {
             let written = async { while next.hold.inspect().await.unwrap().occupant != Occupant::Other {} };
             tokio::select! {
-                outcome = unlucky.hold.acquire() => panic!("the reply came: {outcome:?}"),
-                () = written => {}
+                _ = unlucky.hold.acquire() => false,
+                () = written => true,
             }
         });
         proxies[0].cut();
         proxies[0].set(Mode::Forward);
+        is_in_time
+    });
 
-        assert!(unlucky.takes());
-        unlucky.release().unwrap();
-        assert!(next.takes());
-        unlucky.release().unwrap();
-        assert!(next.keeps());
-    }
+    assert!(unlucky.takes());
+    unlucky.release().unwrap();
+    assert!(next.takes());
+    unlucky.release().unwrap();
+    assert!(next.keeps());
 }
 
 fn a_row_lock_outlives_a_cancelled_call_but_not_its_connection(engine: Engine) {
@@ -61,7 +66,7 @@ fn a_row_lock_outlives_a_cancelled_call_but_not_its_connection(engine: Engine) {
 
     proxies[0].set(Mode::DelayReplies(Duration::from_millis(300)));
     owner.deadline = Duration::from_millis(100);
-    assert!(owner.renew().is_err());
+    eventually("a call is cancelled", || owner.renew().is_err());
     proxies[0].set(Mode::Forward);
     owner.deadline = PATIENCE;
     assert!(owner.keeps());
@@ -80,9 +85,7 @@ fn the_server_ends_the_row_lock_of_a_holder_that_vanished(engine: Engine) {
     let rig = Rig::new(&subject);
     let (far, proxies) = rig.through_proxies(&subject);
     let mut owner = far.probe(3);
-    let valid_for = owner.take();
-    let renewed = Instant::now();
-    assert!(owner.keeps());
+    let (renewed, valid_for) = owner.take_timed();
     proxies[0].set(Mode::Swallow);
 
     rig.probe(2).take();
@@ -148,7 +151,22 @@ fn setting_up_outlasts_the_calls_that_began_it(engine: Engine) {
     probe.take();
 }
 
+fn a_demoted_primary_ends_a_row_lock(engine: Engine) {
+    let instance = engine.spare();
+    let mut owner = instance.database().rig("k", json!({"recipe": "Pessimistic"})).probe(LONG);
+    assert!(owner.takes() && owner.keeps());
+    instance.admin().run("SET GLOBAL read_only = ON");
+    let (renewal, retry) = (owner.renew(), owner.acquire());
+    instance.admin().run("SET GLOBAL read_only = OFF");
+    assert_eq!(renewal, Ok(Renewal::Lost));
+    assert_fault(retry, FaultKind::StoreRefused, "read-only");
+    owner.take();
+}
+
 live! {
+    fn a_demoted_mysql_ends_a_row_lock() { a_demoted_primary_ends_a_row_lock(Engine::MySql) }
+    fn a_demoted_mariadb_ends_a_row_lock() { a_demoted_primary_ends_a_row_lock(Engine::MariaDb) }
+
     fn the_holder_of_a_row_lock_is_stopped_once_a_killed_operator_is_back() {
         let site = Site::new();
         site.lock("a", json!({"backend": subject(Engine::Postgres, "Pessimistic").spec(), "leaseDurationSeconds": LONG}));

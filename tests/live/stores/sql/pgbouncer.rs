@@ -8,7 +8,7 @@ use std::{
 use distlock::backend::Occupant;
 use serde_json::json;
 
-use super::{Engine, LONG, RECIPES};
+use super::{Engine, LONG, RECIPES, outages::lose_the_reply_to_a_write};
 use crate::{
     harness::eventually,
     suite::{self, hold},
@@ -25,11 +25,11 @@ live! {
                     scope.spawn(|| {
                         for _ in 0..10 {
                             let mut probe = rig.probe(LONG);
-                            eventually("it has the key", || probe.takes());
+                            probe.take();
                             assert!(!is_held.swap(true, SeqCst), "two owners");
-                            assert_eq!(probe.token(1), last_token.fetch_add(1, SeqCst) + 1);
+                            last_token.store(probe.expect_token(1, last_token.load(SeqCst) + 1), SeqCst);
                             is_held.store(false, SeqCst);
-                            probe.release().unwrap();
+                            eventually("it has released", || probe.release().is_ok());
                         }
                     });
                 }
@@ -47,7 +47,11 @@ live! {
         for recipe in RECIPES {
             let subject = database.subject(json!({"recipe": recipe}));
             hold::renewal_keeps_the_key_and_silence_frees_it(&subject);
-            hold::lost_replies_leave_nothing_behind(&subject);
+            // The other recipes look before they write, so their first reply is not the one to lose.
+            match recipe {
+                "Pessimistic" => hold::lost_replies_leave_nothing_behind(&subject),
+                _ => lose_the_reply_to_a_write(&subject),
+            }
         }
     }
 

@@ -84,6 +84,7 @@ fn a_role_that_may_create_nothing_needs_only_the_lock_table(engine: Engine) {
         let mut owner = rig.probe(LONG);
         assert!(owner.takes() && !rig.probe(LONG).takes());
         assert_eq!(owner.token(41), 41);
+        assert!(owner.inspect().unwrap().warning.unwrap().contains("no token counter"));
         owner.release().unwrap();
         assert!(rig.probe(2).takes());
     }
@@ -91,6 +92,12 @@ fn a_role_that_may_create_nothing_needs_only_the_lock_table(engine: Engine) {
     assert_fault(missing.probe(2).inspect(), AccessDenied, "may not create it");
     let reader = database.rig("k", json!({"url": database.url_as(&database.user_with("SELECT"))}));
     assert_fault(reader.probe(2).inspect(), AccessDenied, "grant the role");
+
+    let user = database.user_with("SELECT, INSERT, UPDATE, DELETE");
+    assert_eq!(database.rig("k", json!({})).probe(2).inspect().unwrap().warning, None);
+    database.admin().run(&format!("GRANT SELECT ON distributed_lock_distlock_tokens TO {user}"));
+    let uncounted = database.rig("k", json!({"url": database.url_as(&user)}));
+    assert_fault(uncounted.probe(2).acquire(), AccessDenied, "distlock_tokens");
 
     database.session().run("ALTER TABLE distributed_lock DROP COLUMN expire_time");
     assert_fault(database.rig("k", json!({"url": url})).probe(2).inspect(), AccessDenied, "distlock_owners");
@@ -122,17 +129,15 @@ fn every_shape_of_table_holds_renews_and_lapses(engine: Engine) {
             let (database, table) = (&database, unique());
             scope.spawn(move || {
                 database.session().run(&format!("CREATE TABLE {table} ({columns})"));
-                fields["table"] = json!(table);
+                (fields["table"], fields["timeZone"]) = (json!(table), json!("UTC"));
                 let rig = database.rig("42", fields);
                 let (mut owner, mut rival) = (rig.probe(3), rig.probe(LONG));
-                let valid_for = owner.take();
-                assert!(!rival.takes(), "{columns}");
-                let renewed = Instant::now();
-                assert_eq!(owner.token(5), 5);
+                let (taken, valid_for) = owner.take_timed();
                 rival.take();
-                assert!(renewed.elapsed() >= valid_for, "{columns}");
-                assert!(!owner.keeps() && rival.keeps(), "{columns}");
-                assert_eq!(rival.token(1), 6);
+                assert!(taken.elapsed() >= valid_for, "{columns}");
+                assert!(!owner.keeps() && rival.keeps() && !owner.takes(), "{columns}");
+                let token = rival.expect_token(5, 5);
+                rival.expect_token(1, token + 1);
                 rival.release().unwrap();
                 assert!(!rival.keeps() && rig.probe(2).takes(), "{columns}");
             });
@@ -227,12 +232,15 @@ fn a_stale_record_never_claims_an_outsiders_row(engine: Engine) {
         let (rig, mut app) = (database.rig("k", json!({})), database.session());
         let mut owner = rig.probe(LONG);
         assert!(owner.takes());
+        assert_eq!(rig.probe(2).inspect().unwrap().warning, None);
 
         // Our operator is away. A person clears its row, and an application takes the key.
         app.run("DELETE FROM distributed_lock; INSERT INTO distributed_lock (lock_key) VALUES ('k')");
         app.run("UPDATE distributed_lock_distlock_owners SET expire_time = '2000-01-01'");
         assert!(!rig.probe(2).takes());
-        assert_eq!(owner.inspect().unwrap().occupant, Occupant::Other);
+        let inspection = owner.inspect().unwrap();
+        assert_eq!(inspection.occupant, Occupant::Other);
+        assert!(inspection.warning.unwrap().contains("delete it if its owner is gone"));
         assert!(!owner.takes() && !owner.keeps());
         owner.release().unwrap();
         assert_eq!(app.change("DELETE FROM distributed_lock").unwrap(), 1);
@@ -293,6 +301,13 @@ live! {
         let inspection = owner.inspect().unwrap();
         assert_eq!(inspection.guarantee, Guarantee::BestEffort);
         assert!(inspection.warning.unwrap().contains("UNLOGGED"));
+    }
+
+    fn postgres_never_guesses_the_zone_of_an_expiry() {
+        let table = "CREATE TABLE distributed_lock (lock_key text PRIMARY KEY, client_id text, expire_time timestamp)";
+        let database = Engine::Postgres.database().with(table);
+        database.admin().run(&format!("ALTER ROLE {} SET timezone = 'America/New_York'", database.name));
+        assert_fault(database.rig("k", json!({})).probe(2).acquire(), StoreRefused, "set spec.backend.sql.timeZone");
     }
 
     fn ready_names_a_missing_index_until_it_is_added() {

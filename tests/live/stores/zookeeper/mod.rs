@@ -19,3 +19,10 @@ conformance!(persistent_sequential, SINGLE.subject("PersistentSequential"));
 conformance!(ephemeral_sequential_on_three, ENSEMBLE.subject("EphemeralSequential"));
 conformance!(ephemeral_on_three, ENSEMBLE.subject("Ephemeral"));
 conformance!(persistent_sequential_on_three, ENSEMBLE.subject("PersistentSequential"));
+
+conformance!(clocks, SINGLE.subject("EphemeralSequential"), [skew]);
+
+/// With a session to lose, and without.
+pub fn subjects() -> Vec<crate::suite::Subject> {
+    vec![SINGLE.subject("EphemeralSequential"), SINGLE.subject("PersistentSequential")]
+}

@@ -135,6 +135,17 @@ live! {
         }
     }
 
+    fn a_persistent_node_in_the_way_of_an_ephemeral_one_is_named() {
+        let outsider = SINGLE.outsider();
+        for (mode, is_named) in [(CreateMode::Ephemeral, false), (CreateMode::Persistent, true)] {
+            let rig = Rig::new(&SINGLE.subject("Ephemeral"));
+            outsider.create(&rig.key, "", mode);
+            let inspection = rig.probe(LONG).inspect().unwrap();
+            assert_eq!(inspection.occupant, Occupant::Other);
+            assert_eq!(inspection.warning.is_some_and(|warning| warning.contains("delete it")), is_named);
+        }
+    }
+
     fn dead_persistent_nodes_are_reaped_together() {
         let subject = SINGLE.subject("PersistentSequential");
         let (rig, outsider) = (Rig::new(&subject), SINGLE.outsider());

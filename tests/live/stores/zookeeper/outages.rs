@@ -62,7 +62,7 @@ live! {
         // Named first or not, a frozen server holds up no session.
         zookeeper.servers[follower].freeze().unwrap();
         for _ in 0..6 {
-            assert!(Rig::new(&zookeeper.subject("Ephemeral")).probe(2).takes());
+            assert!(Rig::new(&zookeeper.subject("Ephemeral")).probe(LONG).takes());
         }
     }
 

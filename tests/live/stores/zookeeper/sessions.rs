@@ -148,22 +148,23 @@ live! {
                 let (data, stat) = outsider.get(&path)?;
                 (!data.is_empty()).then_some((path, stat.mzxid))
             };
-            let mut first_path = None;
-            for _ in 0..3 {
+            let (mut first_path, mut cuts) = (None, 0);
+            eventually("three calls have been cut short", || {
                 probe.inspect().unwrap();
                 let before = node();
-                // Each reply is late enough for the connection to be cut between a write and its answer.
+                // Each reply is late enough, on most tries, for the connection to be cut between a write and its answer.
                 proxies[0].set(Mode::DelayReplies(Duration::from_millis(300)));
                 std::thread::scope(|scope| {
                     let call = scope.spawn(|| probe.acquire());
                     eventually("the write has landed", || node() != before);
                     proxies[0].cut();
-                    call.join().unwrap().unwrap_err();
+                    cuts += usize::from(call.join().unwrap().is_err());
                 });
                 proxies[0].set(Mode::Forward);
                 let path = node().unwrap().0;
                 assert_eq!(first_path.get_or_insert(path.clone()), &path);
-            }
+                cuts == 3
+            });
             assert!(probe.takes());
             assert_eq!(node().map(|(path, _)| path), first_path);
             probe.release().unwrap();
