@@ -177,6 +177,10 @@ impl ClaimStatus {
         Condition::find(&self.conditions, GRANTED)
     }
 
+    pub fn says(&self, reason: &str) -> bool {
+        self.answer().is_some_and(|answer| answer.reason == reason)
+    }
+
     pub fn is_granted(&self) -> bool {
         self.answer().is_some_and(Condition::holds)
     }

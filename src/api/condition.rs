@@ -31,6 +31,7 @@ pub mod reason {
     pub const POD_GONE: &str = "PodGone";
     pub const NOT_GRANTED: &str = "NotGranted";
     pub const ALREADY_DONE: &str = "AlreadyDone";
+    pub const QUEUE_FULL: &str = "QueueFull";
     pub const RELEASED: &str = "Released";
 
     /// Why a hold ended or is ending, for people.

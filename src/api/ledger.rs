@@ -243,7 +243,7 @@ pub struct StoreStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effective_lease_milliseconds: Option<i64>,
 
-    /// A setting of the store that can drop a held key.
+    /// Something in the store that can drop a held key, weaken tokens or block the lock, and what to do about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }

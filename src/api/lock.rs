@@ -101,6 +101,8 @@ pub const MAX_HOLD_SECONDS: i32 = 366 * 86_400;
 
 /// The most holders of either mode that one ledger lists.
 pub const MAX_HOLDERS: usize = 1000;
+/// The most claims that queue for one lock.
+pub const MAX_WAITERS: usize = 2000;
 
 impl DistributedLockSpec {
     /// The key in the store. One manifest applied to two clusters gives the same key.

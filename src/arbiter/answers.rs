@@ -11,7 +11,7 @@ use super::{
     vigil::Vigil,
 };
 use crate::api::{
-    ClaimStatus, Holder, KeepAlive,
+    ClaimStatus, Holder, KeepAlive, MAX_WAITERS,
     condition::{GRANTED, Verdict, reason},
     timing::Lease,
 };
@@ -88,6 +88,7 @@ pub fn fences(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Vec<ClaimWr
 /// Answers and collects the claims that hold nothing. Unless `is_blocked`, a grant is under way and "waiting" would
 /// mislead a client that will not wait. The words never change, so a hand-off writes to no other waiter.
 pub fn for_others(lock: &Lock, roster: &Roster, is_blocked: bool, timer: &Timer) -> Vec<ClaimWrite> {
+    let mut room = MAX_WAITERS.saturating_sub(roster.iter().filter(|it| it.claim.status.says(reason::WAITING)).count());
     let holders: HashSet<_> = lock.ledger.holders.iter().filter_map(|holder| holder.claim_uid.as_ref()).collect();
     batch(
         roster,
@@ -106,18 +107,22 @@ pub fn for_others(lock: &Lock, roster: &Roster, is_blocked: bool, timer: &Timer)
                 let verdict = Verdict::no(reason::FORCED_RELEASE, reason::explain(reason::FORCED_RELEASE));
                 return answer(entry, verdict, timer, |next| next.ended = Some(true));
             }
-            let is_told = status.answer().is_some_and(|answer| answer.reason == reason::WAITING);
+            let is_told = status.says(reason::WAITING);
             let verdict = match &entry.claim.fault {
                 Some(fault) => fault.into(),
                 None if queue::is_done(entry, &lock.ledger) => Verdict::no(
                     reason::ALREADY_DONE,
                     "its work has succeeded already; `distlock forget` lets it run again",
                 ),
-                None if is_blocked || is_told => {
+                None if !is_told && is_blocked && room == 0 => {
+                    Verdict::no(reason::QUEUE_FULL, format!("the queue is full, with {MAX_WAITERS} claims"))
+                }
+                None if is_blocked || is_told || status.says(reason::QUEUE_FULL) && room > 0 => {
                     Verdict::no(reason::WAITING, "in the queue; the lock's status says why")
                 }
                 None => return None,
             };
+            room -= usize::from(!is_told && verdict.reason == reason::WAITING);
             answer(entry, verdict, timer, |next| {
                 (next.lock_uid, next.fencing_token) = (Some(lock.uid.clone()), None);
                 // A shorter lease goes with an echo, so that the time since the last heartbeat is not held against it.

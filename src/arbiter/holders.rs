@@ -137,6 +137,11 @@ impl Case<'_> {
             Some((heartbeat, seen)) => self.vigil.time_silence(self.holder, heartbeat, seen, self.timer),
             None => self.vigil.stop_timing(self.holder),
         }
+        // The pause between two heartbeats is not worth a write.
+        let is_late = |entry: &Entry| entry.looks_late || self.timer.passed(entry.heard + self.holder.lease().recent());
+        if self.entry.filter(|_| self.holder.beats()).is_none_or(is_late) {
+            self.vigil.record_silence(self.holder, self.timer);
+        }
         self.vigil.is_overdue(self.holder, self.timer)
     }
 

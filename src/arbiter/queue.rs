@@ -7,7 +7,9 @@ use super::{
     roster::{Entry, Roster},
     timer::Timer,
 };
-use crate::api::{FencingToken, Holder, KeepAlive, Ledger, MAX_HOLDERS, Mode, StandingPlace, timing::Lease};
+use crate::api::{
+    FencingToken, Holder, KeepAlive, Ledger, MAX_HOLDERS, Mode, StandingPlace, condition::reason, timing::Lease,
+};
 
 #[derive(Clone, Copy)]
 pub enum Contender<'a> {
@@ -144,7 +146,11 @@ fn is_waiting(entry: &Entry, lock: &Lock, roster: &Roster, timer: &Timer) -> boo
     let is_silent = || entry.looks_dead || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
     let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
     let is_podless = entry.pod_uid().is_some_and(|uid| !roster.pods.can_be_granted(uid));
-    !(is_out || claim.forced_by.is_some() || is_podless || entry.beats() && is_silent())
+    !(is_out
+        || claim.forced_by.is_some()
+        || claim.status.says(reason::QUEUE_FULL)
+        || is_podless
+        || entry.beats() && is_silent())
 }
 
 /// Whether its work has succeeded already, under another claim.

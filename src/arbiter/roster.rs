@@ -38,6 +38,8 @@ pub struct Entry {
     pub heard: Instant,
     /// It was long silent before this operator started. A hint from wall clocks, so it only ever skips a waiter.
     pub looks_dead: bool,
+    /// It may have missed a heartbeat before this operator started. A hint too, which only ever causes a write.
+    pub looks_late: bool,
     /// The heartbeat that had been seen when the last renewal began. No other may be echoed.
     pub covered: Option<String>,
     pub last_read: Option<Instant>,
@@ -58,7 +60,7 @@ impl Roster {
             return;
         }
         let Some(entry) = self.entries.get_mut(&claim.uid) else {
-            self.entries.insert(claim.uid.clone(), Entry::new(claim, now));
+            self.entries.insert(claim.uid.clone(), Entry::new(claim, source, now));
             return;
         };
         if source == Source::Watch && claim.version <= entry.claim.version {
@@ -66,7 +68,7 @@ impl Roster {
         }
         let earlier = std::mem::replace(&mut entry.claim, claim);
         if pulse(&earlier) != entry.pulse() {
-            (entry.heard, entry.looks_dead) = (now.instant, false);
+            (entry.heard, entry.looks_dead, entry.looks_late) = (now.instant, false, false);
         }
         if source == Source::Read {
             (entry.last_read, entry.may_be_gone) = (Some(now.instant), false);
@@ -186,12 +188,14 @@ impl Entry {
         self.claim.status.lock_uid.as_ref().is_some_and(|uid| uid != lock_uid)
     }
 
-    fn new(claim: Claim, now: Now) -> Self {
+    fn new(claim: Claim, source: Source, now: Now) -> Self {
         let lease = claim.status.lease_milliseconds.map(Lease::from_millis);
         let lease = lease.unwrap_or(Lease::from_seconds(Lease::DEFAULT_SECONDS));
         let silence = claim.last_written.map_or(0, |at| now.wall.as_millisecond() - at.as_millisecond());
+        let is_undated = source == Source::Read && claim.last_written.is_none();
         Self {
             claim,
+            looks_late: is_undated || silence > lease.heartbeat_interval().as_millis() as i64 + 1000,
             heard: now.instant,
             // The extra second is for the rounding of that time.
             looks_dead: silence > lease.millis() + 1000,

@@ -58,7 +58,22 @@ impl Vigil {
         let Some(clocks) = self.grants.get_mut(&grant(holder)) else { return };
         clocks.silence.take_if(|running| running.heartbeat.as_ref() != heartbeat);
         let running = clocks.silence.get_or_insert_with(|| Stopwatch { heartbeat: heartbeat.cloned(), since: seen });
-        running.share(holder, self.started, timer);
+        running.take_over(holder, timer);
+    }
+
+    /// Writes down the silence each time our own age has doubled. So operators that die young still add up to a lease,
+    /// and one that has run for long writes nothing.
+    pub fn record_silence(&self, holder: &mut Holder, timer: &Timer) {
+        let Some(Stopwatch { heartbeat, since }) = self.grants.get(&grant(holder)).and_then(|it| it.silence.as_ref())
+        else {
+            return;
+        };
+        let recorded_until = *since + recorded(holder);
+        let checkpoint = recorded_until + recorded_until.saturating_duration_since(self.started).max(FIRST_CHECKPOINT);
+        if recorded(holder) < holder.time_to_stop() && timer.passed(checkpoint) {
+            let milliseconds = (timer.now.instant - *since).as_millis() as i64;
+            holder.silence = Some(Silence { heartbeat: heartbeat.clone(), milliseconds });
+        }
     }
 
     pub fn stop_timing(&mut self, holder: &Holder) {
@@ -76,23 +91,16 @@ impl Vigil {
 }
 
 impl Stopwatch {
-    /// Takes over the silence that earlier operators measured, and adds ours each time our own age has doubled. So
-    /// operators that die young still add up to a lease, and one that has run for long writes nothing.
-    fn share(&mut self, holder: &mut Holder, operator_started: Instant, timer: &Timer) {
+    /// Counts in the silence that earlier operators measured.
+    fn take_over(&mut self, holder: &mut Holder, timer: &Timer) {
         holder.silence.take_if(|silence| silence.heartbeat != self.heartbeat);
-        let recorded = holder.silence.as_ref().map_or(0, |silence| silence.milliseconds);
-        let recorded = Duration::from_millis(recorded.max(0).unsigned_abs()).min(holder.time_to_stop());
-        let now = timer.now.instant;
-        self.since = self.since.min(now.checked_sub(recorded).unwrap_or(now));
-
-        let recorded_until = self.since + recorded;
-        let checkpoint =
-            recorded_until + recorded_until.saturating_duration_since(operator_started).max(FIRST_CHECKPOINT);
-        if recorded < holder.time_to_stop() && timer.passed(checkpoint) {
-            let milliseconds = (now - self.since).as_millis() as i64;
-            holder.silence = Some(Silence { heartbeat: self.heartbeat.clone(), milliseconds });
-        }
+        self.since = self.since.min(timer.now.instant.checked_sub(recorded(holder)).unwrap_or(self.since));
     }
+}
+
+fn recorded(holder: &Holder) -> Duration {
+    let milliseconds = holder.silence.as_ref().map_or(0, |silence| silence.milliseconds);
+    Duration::from_millis(milliseconds.max(0).unsigned_abs()).min(holder.time_to_stop())
 }
 
 fn grant(holder: &Holder) -> Grant {

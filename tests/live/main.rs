@@ -5,7 +5,10 @@ macro_rules! live {
     ($(fn $name:ident() $body:block)*) => {$(
         #[test]
         #[ignore = "needs real servers: cargo xtask test"]
-        fn $name() $body
+        fn $name() {
+            let _shared = crate::harness::MACHINE.read();
+            $body
+        }
     )*};
 }
 

@@ -5,7 +5,7 @@ mod journal;
 mod site;
 
 use std::{
-    sync::LazyLock,
+    sync::{LazyLock, RwLock},
     thread,
     time::{Duration, Instant},
 };
@@ -18,6 +18,7 @@ pub use self::{contender::*, journal::Journal, site::*};
 /// Long enough for a busy machine. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+pub static MACHINE: RwLock<()> = RwLock::new(());
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(start_cluster);
 pub static OTHER_CLUSTER: LazyLock<Cluster> = LazyLock::new(start_cluster);
 

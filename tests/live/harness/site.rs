@@ -1,11 +1,11 @@
 //! One namespace of a real cluster, with an operator of its own.
 
 use std::{
-    cell::OnceCell,
     fmt::Debug,
     io::Write,
     path::Path,
     process::{Command, Output, Stdio},
+    sync::OnceLock,
 };
 
 use distlock::{
@@ -34,7 +34,7 @@ pub struct Site<'a> {
     pub cluster: &'a Cluster,
     pub namespace: String,
     pub client: Client,
-    operator: OnceCell<Server>,
+    operator: OnceLock<Server>,
     pub folder: TempDir,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Site<'a> {
         let (namespace, client) = (unique(), connect(cluster.kubeconfig()));
         let object: Namespace = serde_json::from_value(json!({"metadata": {"name": namespace}})).unwrap();
         block_on(Api::all(client.clone()).create(&Default::default(), &object)).unwrap();
-        Self { cluster, namespace, client, operator: OnceCell::new(), folder: xtask::scratch("site").unwrap() }
+        Self { cluster, namespace, client, operator: OnceLock::new(), folder: xtask::scratch("site").unwrap() }
     }
 
     /// Starts the site's operator. `adjust` may give it another KUBECONFIG, say, or a shifted clock.

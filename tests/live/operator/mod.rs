@@ -5,3 +5,4 @@ mod holders;
 mod outages;
 mod outsiders;
 mod schema;
+mod telemetry;

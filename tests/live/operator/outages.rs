@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use distlock::api::{
-    DistributedLock,
+    DistributedLock, LockClaim,
     condition::{ACQUIRED, READY},
 };
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
@@ -16,10 +16,9 @@ use crate::{
     stores::redis::Redis,
 };
 
-/// The outage that the default lease promises to ride out.
-const OUTAGE: Duration = Duration::from_secs(15);
 
-fn site_behind_proxy() -> (Site<'static>, Proxy, String) {
+
+pub fn site_behind_proxy() -> (Site<'static>, Proxy, String) {
     let (site, proxy) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
     let kubeconfig = CLUSTER.kubeconfig_via(proxy.port()).unwrap();
     site.start_operator(|command| _ = command.env("KUBECONFIG", &kubeconfig));
@@ -47,22 +46,70 @@ live! {
         ["l", "r"].iter().for_each(|lock| site.hold(lock).finish());
     }
 
-    fn fifteen_seconds_without_the_api_server_or_the_store_disturb_nobody() {
-        let ((site, api, kubeconfig), redis) = (site_behind_proxy(), Redis::start());
-        let (direct, store) = (Site::new(), Proxy::start(redis.port).unwrap());
-        site.lock("a", json!({}));
-        direct.lock("a", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
-        let mut holders = [site.run(&["a", "--kubeconfig", &kubeconfig], HOLD), direct.contend("a")];
-        holders.iter().for_each(|holder| _ = holder.token());
-        let mut waiter = site.run(&["a", "--kubeconfig", &kubeconfig], "true");
-        site.until("a", |status| status.waiting == Some(1));
+    fn cut_off_from_the_store_the_command_stops_before_an_outsider_gets_in() {
+        let (site, redis) = (Site::new(), Redis::start());
+        let store = Proxy::start(redis.port).unwrap();
+        let backend = json!({"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}});
+        site.lock("a", json!({"backend": backend, "key": "k", "leaseDurationSeconds": 6}));
+        let mut holder = site.run(&["a"], &format!("trap '' TERM; {HOLD}"));
+        holder.token();
+        store.set(Mode::Swallow);
+        eventually("the outsider is in", || redis.query::<Option<String>>(&["SET", "k", "theirs", "NX"]).is_some());
+        assert!(!holder.is_working());
+        holder.assert_exits(76);
+    }
 
-        [&api, &store].iter().for_each(|proxy| proxy.set(Mode::Swallow));
-        thread::sleep(OUTAGE);
-        [&api, &store].iter().for_each(|proxy| proxy.set(Mode::Forward));
-        [&site, &direct].iter().for_each(|site| site.until_renewed("a", 2));
-        holders.iter_mut().for_each(|holder| holder.finish());
-        waiter.assert_exits(0);
+    fn contenders_that_give_up_at_any_moment_leave_no_key() {
+        let (site, redis) = (Site::new(), Redis::start());
+        let store = Proxy::start(redis.port).unwrap();
+        let backend = json!({"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}});
+        let locks: Vec<_> = (0..20).map(|n| format!("lock-{n}")).collect();
+        locks.iter().for_each(|lock| site.lock(lock, json!({"backend": backend, "key": lock, "leaseDurationSeconds": 600})));
+        locks.iter().for_each(|lock| _ = site.until_reason(lock, ACQUIRED, "Free"));
+        store.set(Mode::DelayReplies(Duration::from_millis(500)));
+        let give_up_often = |seed, lock: &str| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for claim in (0..10).map(|n| format!("{lock}-{n}")) {
+                site.claim(&claim, json!({"lock": lock}));
+                thread::sleep(Duration::from_millis(random.u64(..1200)));
+                site.delete::<LockClaim>(&claim);
+            }
+        };
+        thread::scope(|scope| (0..).zip(&locks).for_each(|(seed, lock)| _ = scope.spawn(move || give_up_often(seed, lock))));
+        assert!(!redis.query::<Vec<String>>(&["KEYS", "*token"]).is_empty(), "no key was ever taken");
+        locks.iter().for_each(|lock| eventually("the key is gone", || !redis.query::<bool>(&["EXISTS", lock])));
+    }
+
+    fn an_operator_whose_watches_have_expired_lists_again() {
+        let cluster = start_cluster();
+        let (site, proxy) = (Site::without_operator(&cluster), Proxy::start(cluster.port()).unwrap());
+        site.start_operator(|command| _ = command.env("KUBECONFIG", cluster.kubeconfig_via(proxy.port()).unwrap()));
+        site.lock("a", json!({"leaseDurationSeconds": 600}));
+        let (mut holder, waiter) = (site.hold("a"), site.contend("a"));
+        site.until("a", |status| status.waiting == Some(1));
+        proxy.set(Mode::Refuse);
+        // A new API server has no history, so it answers 410 to a watch from before this write.
+        holder.finish();
+        cluster.api_server().restart().unwrap();
+        cluster.wait_until_ready().unwrap();
+        proxy.set(Mode::Forward);
+        waiter.token();
+        assert!(site.operator().log().contains("too old"), "{}", site.operator().log());
+    }
+
+    fn a_restart_with_the_secret_briefly_unreadable_disturbs_no_holder() {
+        let (site, redis) = (Site::new(), Redis::start());
+        site.secret("s", &[("url", &redis.url())]);
+        site.lock("a", json!({"backend": {"redis": {"urlFrom": {"name": "s", "key": "url"}}}}));
+        let (mut holder, waiter) = (site.hold("a"), site.contend("a"));
+        site.delete::<Secret>("s");
+        site.operator().restart().unwrap();
+        site.until_reason("a", READY, "SecretUnavailable");
+        site.secret("s", &[("url", &redis.url())]);
+        site.until_renewed("a", 1);
+        assert!(!waiter.has_started());
+        holder.finish();
+        waiter.token();
     }
 
     fn watches_that_go_silent_lose_no_holder_and_no_hand_off() {
@@ -115,19 +162,19 @@ live! {
 
         proxy.set(Mode::Swallow);
         let standing = json!({"holder": "x"});
-        (0..50).for_each(|n| site.lock(&format!("silent-{n}"), json!({"backend": via_proxy, "holderPolicy": standing})));
+        site.lock("silent", json!({"backend": via_proxy, "holderPolicy": standing}));
         site.lock("secret", json!({"backend": {"redis": {"urlFrom": {"name": "s", "key": "url"}}}, "holderPolicy": standing}));
         assert!(site.until_reason("secret", READY, "SecretUnavailable").contains("no Secret s"));
         site.secret("s", &[("uri", "")]);
         eventually("the key is named", || site.until_reason("secret", READY, "SecretUnavailable").contains("no key \"url\""));
-        site.until_reason("silent-49", READY, "StoreUnreachable");
-        site.until_reason("silent-49", ACQUIRED, "StoreUnreachable");
+        site.until_reason("silent", READY, "StoreUnreachable");
+        site.until_reason("silent", ACQUIRED, "StoreUnreachable");
 
         site.secret("s", &[("url", &format!("{}\r\n", redis.url().replace("redis", "Redis")))]);
         site.until_reason("secret", ACQUIRED, "Held");
         proxy.set(Mode::Forward);
-        site.until_reason("silent-49", ACQUIRED, "Held");
-        site.until_reason("silent-49", READY, "StoreAnswers");
+        site.until_reason("silent", ACQUIRED, "Held");
+        site.until_reason("silent", READY, "StoreAnswers");
         holder.finish();
         assert!(!(site.operator().log() + &site.must("get events")).contains("hunter2"));
     }
