@@ -931,7 +931,9 @@ spec:
                     - BestEffort
                     type: string
                   warning:
-                    description: A setting of the store that can drop a held key.
+                    description: >-
+                      Something in the store that can drop a held key, weaken tokens or block the
+                      lock, and what to do about it.
                     nullable: true
                     type: string
                 required:

@@ -16,8 +16,6 @@ use crate::{
     stores::redis::Redis,
 };
 
-
-
 pub fn site_behind_proxy() -> (Site<'static>, Proxy, String) {
     let (site, proxy) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
     let kubeconfig = CLUSTER.kubeconfig_via(proxy.port()).unwrap();
