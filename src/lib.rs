@@ -4,9 +4,13 @@
 //! and `arbiter`, then `api` and `transport`.
 
 pub mod api;
+#[cfg(feature = "cli")]
 mod arbiter;
+#[cfg(feature = "cli")]
 pub mod backend;
+#[cfg(feature = "cli")]
 pub mod cli;
 pub mod client;
+#[cfg(feature = "cli")]
 mod operator;
 pub mod transport;

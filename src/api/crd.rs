@@ -10,6 +10,7 @@ pub fn definitions() -> [CustomResourceDefinition; 2] {
     [defaulting(DistributedLock::crd(), &["spec", "status"]), defaulting(LockClaim::crd(), &["status"])]
 }
 
+#[cfg(feature = "cli")]
 pub fn to_yaml(definition: &CustomResourceDefinition) -> Result<String, impl std::error::Error + use<>> {
     serde_saphyr::to_string(definition).map(|yaml| format!("---\n{yaml}"))
 }

@@ -1,6 +1,6 @@
 //! Finding the cluster as kubectl does.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use kube::{
@@ -8,10 +8,14 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use super::{Failure, exit};
+pub use super::values::resource_name;
+use super::{
+    Failure, exit,
+    hints::{Hints, quoted},
+};
 use crate::transport;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 pub struct Cluster {
     /// The lock's namespace [default: the context's, or the pod's own]
@@ -28,15 +32,37 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// With no limit, as a credential plugin may be waiting for a person to log in.
     pub async fn connect(&self) -> Result<Client, Failure> {
-        let unusable = |cause: String| {
-            Failure::new(
-                exit::UNAVAILABLE,
-                format!("no API server to talk to: {cause}; check KUBECONFIG and --context"),
-            )
+        self.connect_within(Duration::MAX).await
+    }
+
+    pub async fn connect_within(&self, limit: Duration) -> Result<Client, Failure> {
+        // kube runs a credential plugin without yielding, which would hold up time-outs and signals.
+        let (cluster, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let connecting = tokio::task::spawn_blocking(move || {
+            transport::client(runtime.block_on(cluster.config())?).map_err(|error| error.to_string())
+        });
+        let cause = match tokio::time::timeout(limit, connecting).await {
+            Ok(Ok(Ok(client))) => return Ok(client),
+            Ok(Ok(Err(cause))) => cause,
+            Ok(Err(panic)) => panic.to_string(),
+            Err(_) => "the kubeconfig's credential plugin did not answer in time".into(),
         };
-        let config = self.config().await.map_err(unusable)?;
-        transport::client(config).map_err(|error| unusable(error.to_string()))
+        Err(Failure::new(
+            exit::UNAVAILABLE,
+            format!("no API server to talk to: {cause}; check KUBECONFIG and --context"),
+        ))
+    }
+
+    pub fn namespace(&self, client: &Client) -> String {
+        self.namespace.clone().unwrap_or_else(|| client.default_namespace().into())
+    }
+
+    pub fn hints(&self, namespace: &str) -> Hints {
+        let context = self.context.iter().map(|name| format!(" --context {}", quoted(name)));
+        let file = self.kubeconfig.iter().map(|path| format!(" --kubeconfig {}", quoted(&path.to_string_lossy())));
+        Hints { cluster_flags: context.chain(file).collect(), namespace: namespace.into() }
     }
 
     /// A kubeconfig that is named or there must work. Falling back could take the lock in another cluster.
@@ -58,17 +84,4 @@ impl Cluster {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())
     }
-}
-
-/// Names go into URLs and selectors, so nothing else gets that far.
-pub fn resource_name(text: &str) -> Result<String, String> {
-    let name = text.trim();
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-    };
-    (name.len() <= 63 && name.split('.').all(is_label))
-        .then(|| name.into())
-        .ok_or_else(|| "a name is at most 63 lower-case letters and digits, with '-' or '.' between them".into())
 }

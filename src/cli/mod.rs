@@ -1,23 +1,48 @@
 //! Arguments, output and exit codes.
 
+mod acquire;
+mod bid;
 mod cluster;
+mod forget;
+mod hints;
 mod identity;
 mod install;
 mod operator;
+mod output;
+mod progress;
+mod queue;
+mod release;
 mod run;
+mod status;
 mod values;
 mod wait;
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    process::ExitCode,
+use std::{fmt::Display, io, process::ExitCode, time::Duration};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+use self::{
+    cluster::Cluster,
+    output::{print, say},
+};
+use crate::{
+    api::crd,
+    client::{Error, supervisor::guard},
+    transport::ApiError,
 };
 
-use clap::{Parser, Subcommand};
+/// How long a request waits for the operator to act on it. A new leader takes over well within this.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
 
-use self::cluster::Cluster;
-use crate::{api::crd, client::supervisor::guard, transport::ApiError};
+const EXAMPLES: &str = "\
+Examples:
+  distlock run backup --create -- ./backup.sh
+  distlock status backup";
+
+const COMPLETIONS_EXAMPLE: &str = "\
+Example, in ~/.bashrc:
+  source <(distlock completions bash)";
 
 mod exit {
     pub const FAILURE: u8 = 1;
@@ -31,7 +56,7 @@ mod exit {
 
 /// Distributed locks for Kubernetes, held in Redis, SQL, ZooKeeper, memcached or a Lease
 #[derive(Parser)]
-#[command(name = "distlock", version)]
+#[command(name = "distlock", version, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -43,6 +68,14 @@ struct Arguments {
 enum Command {
     /// Run a command while holding a lock
     Run(run::Run),
+    /// Show who holds and who waits, why, and what to do about it
+    Status(status::Status),
+    /// Take a lock for a fixed time, and print the claim's name
+    Acquire(acquire::Acquire),
+    /// End a hold from `acquire`, or with --force anybody's
+    Release(release::Release),
+    /// Let work that has succeeded under `run --once` run again
+    Forget(forget::Forget),
     /// In an init container, wait until the pod holds a lock
     Wait(wait::Wait),
     /// Copy this program into a directory, for another container to run
@@ -53,9 +86,15 @@ enum Command {
     RemoveFinalizers(operator::Scope),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
+    /// Print a shell's completion script
+    #[command(after_help = COMPLETIONS_EXAMPLE)]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
-/// Ends the program with a message.
+/// Ends the program early, with a message unless it is empty.
 struct Failure {
     code: u8,
     message: String,
@@ -65,19 +104,27 @@ pub fn main() -> ExitCode {
     let outcome = match guard_socket() {
         Some(socket) => guard::main(socket).map(|()| 0).map_err(Failure::from),
         None => {
-            let Arguments { command, cluster } = Arguments::parse();
+            let matches = Arguments::command().bin_name(hints::program()).get_matches();
+            let Arguments { command, cluster } = Arguments::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
             match command {
                 Command::Run(run) => run.main(&cluster),
+                Command::Status(status) => block_on(status.main(&cluster)),
+                Command::Acquire(acquire) => acquire.main(&cluster),
+                Command::Release(release) => block_on(release.main(&cluster)),
+                Command::Forget(forget) => block_on(forget.main(&cluster)),
                 Command::Wait(wait) => wait.main(&cluster),
                 Command::Install(install) => install.main(),
                 Command::Operator(operator) => operator.main(&cluster),
                 Command::RemoveFinalizers(scope) => scope.remove_finalizers(&cluster),
                 Command::Crds => print_crds(),
+                Command::Completions { shell } => print_completions(shell),
             }
         }
     };
     ExitCode::from(outcome.unwrap_or_else(|Failure { code, message }| {
-        say(message);
+        if !message.is_empty() {
+            say(message);
+        }
         code
     }))
 }
@@ -99,20 +146,23 @@ fn guard_socket() -> Option<i32> {
 fn print_crds() -> Result<u8, Failure> {
     for definition in crd::definitions() {
         let yaml = crd::to_yaml(&definition).map_err(|error| Failure::new(exit::FAILURE, error))?;
-        match io::stdout().write_all(yaml.as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
-            written => written?,
-        }
+        print(yaml)?;
     }
     Ok(0)
 }
 
-/// In one write, so that it is not torn by a command's output. A closed standard error is no reason to stop.
-fn say(message: impl Display) {
-    _ = io::stderr().write_all(format!("distlock: {message}\n").as_bytes());
+/// Through a buffer, as the generator panics at a closed pipe.
+fn print_completions(shell: Shell) -> Result<u8, Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "distlock", &mut script);
+    print(script).map(|()| 0)
 }
 
 impl Failure {
+    fn quiet(code: u8) -> Self {
+        Self::new(code, "")
+    }
+
     fn new(code: u8, message: impl Display) -> Self {
         Self { code, message: message.to_string() }
     }
@@ -124,14 +174,23 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         let code = match error {
-            ApiError::Forbidden(_) => exit::FORBIDDEN,
-            ApiError::NotFound(_) => exit::NO_SUCH_LOCK,
-            ApiError::Invalid(_) => exit::USAGE,
-            _ => exit::UNAVAILABLE,
+            Error::AlreadyDone(_) => return Self::new(0, format!("{error}, so the command is not run")),
+            Error::NoSuchLock { .. } | Error::Deleting(_) | Error::NamespaceDeleting => exit::NO_SUCH_LOCK,
+            Error::GaveUp(_) | Error::NotInstalled | Error::OverQuota(_) => exit::UNAVAILABLE,
+            Error::Dismissed => exit::BUSY,
+            Error::Unrecorded => exit::LOST,
+            Error::Forbidden(_) => exit::FORBIDDEN,
+            Error::Refused(_) => exit::USAGE,
         };
         Self::new(code, error)
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Error::from(error).into()
     }
 }

@@ -1,18 +1,20 @@
 //! `distlock run`.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, process::Command, time::Duration};
+use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
 
 use clap::Args;
 use kube::ResourceExt;
 
 use super::{
-    Cluster, Failure, exit, say,
-    values::{duration, holder_name, resource_name},
+    Cluster, Failure,
+    bid::{Bid, Bidder, unless_interrupted},
+    exit, say,
+    values::once_id,
 };
 use crate::{
-    api::{DistributedLock, FencingToken},
+    api::{DistributedLock, FencingToken, Mode},
     client::{
-        Contender, Error, Obstacle, Patience, Request,
+        Guard,
         supervisor::{self, Ending, Supervisor, reentry, signals::Signals},
     },
 };
@@ -20,8 +22,15 @@ use crate::{
 const EPILOGUE: &str = "\
 The command gets DISTLOCK_NAME and DISTLOCK_FENCING_TOKEN.
 
+Examples:
+  distlock run backup -- ./backup.sh
+  distlock run backup --no-wait -E 0 -- ./backup.sh
+  distlock run deploys --shared -w 10m -- ./deploy.sh
+  distlock run migrate --once v42 -- ./migrate.sh
+
 Exit codes:
   the command's  it ran under the lock to its end (128+N for a signal; 126, 127 as in a shell)
+  0              also: the --once ID has succeeded already
   2              usage
   66             no such lock
   69             the API server, the operator or the store is not answering
@@ -32,29 +41,12 @@ Exit codes:
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
 pub struct Run {
-    /// The DistributedLock's name
-    #[arg(value_name = "NAME", value_parser = resource_name)]
-    lock: String,
+    #[command(flatten)]
+    bid: Bid,
 
-    /// Give up at once if the lock is busy
-    #[arg(long, conflicts_with = "timeout")]
-    no_wait: bool,
-
-    /// Give up after this long: seconds, or a duration such as 500ms or 10m [default: wait for ever]
-    #[arg(short = 'w', long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
-
-    /// The exit code for giving up on a busy lock
-    #[arg(short = 'E', long, value_name = "CODE", default_value_t = exit::BUSY)]
-    conflict_exit_code: u8,
-
-    /// The name to show as the holder [default: the host's or pod's name]
-    #[arg(long, value_name = "NAME", value_parser = holder_name)]
-    holder: Option<String>,
-
-    /// Create a default lock if there is none of this name
-    #[arg(long)]
-    create: bool,
+    /// Run only if no command with this ID has yet exited 0 under this lock
+    #[arg(long, value_name = "ID", value_parser = once_id)]
+    once: Option<String>,
 
     /// The command and its arguments
     #[arg(last = true, required = true)]
@@ -64,111 +56,78 @@ pub struct Run {
 impl Run {
     pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
         let mut signals = Signals::catch()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async {
-            let client = cluster.connect().await?;
-            let namespace = cluster.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-            let mut contender = Contender::new(client, &namespace, self.request(), self.patience());
-            let (outcome, has_stopped) = self.contend(&mut contender, &mut signals).await;
-            if has_stopped {
-                // A signal that was meant for the command must not cut a quick release short.
-                let impatience = async { (tokio::time::sleep(Duration::from_secs(1)).await, signals.fatal().await) };
-                tokio::select! {
-                    released = contender.release() => if let (Err(error), Ok(_)) = (released, &outcome) {
-                        say(format!("could not release {:?}, so it comes free within a lease: {error}", self.lock));
-                    },
-                    _ = impatience => {}
+        let request = self.once.iter().fold(self.bid.request(), |request, id| request.once(id));
+        let lost =
+            |what: &str, why| Failure::new(exit::LOST, format!("lost the lock {:?}, {what}: {why}", self.bid.lock));
+        super::block_on(async {
+            let granted = self.bid.place(cluster, request, &mut signals, async |bidder| self.contend(bidder).await);
+            let (supervisor, mut guard, environment) = granted.await?;
+            let outcome = match supervisor.run(self.command.clone(), environment, &mut guard, &mut signals).await {
+                Ending::Exited(code) => Ok(code),
+                Ending::NotStarted { code, cause } => Err(Failure::new(code, cause)),
+                Ending::Stopped(why) => Err(lost("and stopped the command", why)),
+                Ending::Unstoppable(why) => {
+                    return Err(lost("and PART OF THE COMMAND STILL RUNS, as it cannot be killed", why));
                 }
-            }
+            };
+            self.let_go(guard, outcome.as_ref().ok().copied(), &mut signals).await;
             outcome
-        });
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
+        })
     }
 
-    /// Returns also whether the command is surely not running.
-    async fn contend(&self, contender: &mut Contender, signals: &mut Signals) -> (Result<u8, Failure>, bool) {
-        let tell = |obstacle: &Obstacle| say(format!("waiting for {:?}: {obstacle}", self.lock));
-        let granted = async {
-            let lock = contender.find_lock(tell).await.map_err(|error| self.refusal(error))?;
-            if let Some(token) = reentry::enclosing_hold(&lock.uid().unwrap_or_default()) {
-                return Err(self.join(lock, token));
-            }
-            let supervisor = Supervisor::start().map_err(|error| {
-                Failure::new(exit::FAILURE, format!("cannot start a guard process: {error}; is /proc mounted?"))
-            })?;
-            let hold = contender.acquire(tell).await.map_err(|error| self.refusal(error))?;
-            let lock = contender.find_lock(tell).await.map_err(|error| self.refusal(error))?;
-            let mut environment = self.environment(hold.token());
-            environment.push(reentry::announce(&lock.uid().unwrap_or_default(), hold.token(), supervisor.guard_pid()));
-            Ok((supervisor, hold, environment))
-        };
-        let (supervisor, mut hold, environment) = tokio::select! {
-            biased;
-            code = signals.fatal() => return (Ok(code), true),
-            granted = granted => match granted {
-                Ok(granted) => granted,
-                Err(failure) => return (Err(failure), true),
-            },
-        };
+    async fn contend(&self, bidder: &mut Bidder<'_>) -> Result<(Supervisor, Guard, Vec<(String, String)>), Failure> {
+        let lock = bidder.find_lock().await?;
+        if let Some(token) = reentry::enclosing_hold(&lock.uid().unwrap_or_default()) {
+            return Err(self.join(lock, token));
+        }
+        let supervisor = Supervisor::start().map_err(|error| {
+            Failure::new(exit::FAILURE, format!("cannot start a guard process: {error}; is /proc mounted?"))
+        })?;
+        let guard = bidder.acquire().await?;
+        let lock_uid = bidder.find_lock().await?.uid().unwrap_or_default();
+        let mut environment = self.environment(guard.token());
+        environment.push(reentry::announce(&lock_uid, guard.token(), supervisor.guard_pid()));
+        Ok((supervisor, guard, environment))
+    }
 
-        let lost =
-            |what: &str, why| Err(Failure::new(exit::LOST, format!("lost the lock {:?}, {what}: {why}", self.lock)));
-        match supervisor.run(self.command.clone(), environment, &mut hold, signals).await {
-            Ending::Exited(code) => (Ok(code), true),
-            Ending::NotStarted { code, cause } => (Err(Failure::new(code, cause)), true),
-            Ending::Stopped(why) => (lost("and stopped the command", why), true),
-            Ending::Unstoppable(why) => {
-                (lost("and PART OF THE COMMAND STILL RUNS, as it cannot be killed", why), false)
-            }
+    /// `code` is the command's, if it ran to its end under the lock.
+    async fn let_go(&self, guard: Guard, code: Option<u8>, signals: &mut Signals) {
+        if let Some(id) = self.once.as_ref().filter(|_| code == Some(0)) {
+            let cause = match unless_interrupted(guard.complete(), signals).await {
+                Some(Ok(())) => return,
+                Some(Err(error)) => error.to_string(),
+                None => "a signal cut it short".into(),
+            };
+            say(format!("the command succeeded, but {id:?} may run again, as that may not be recorded: {cause}"));
+        } else if let (Some(Err(error)), Some(_)) = (unless_interrupted(guard.release(), signals).await, code) {
+            say(format!("could not release {:?}, so it comes free within a lease: {error}", self.bid.lock));
         }
     }
 
     /// Becomes the command, which the enclosing `run` supervises. Returns only on failure.
     fn join(&self, lock: &DistributedLock, token: FencingToken) -> Failure {
+        let name = &self.bid.lock;
         let mut holders = lock.status.iter().flat_map(|status| &status.holders);
-        let is_held = holders.any(|holder| holder.fencing_token == token && holder.stopping.is_none());
-        let Some((program, arguments)) = self.command.split_first().filter(|_| is_held) else {
-            return Failure::new(exit::LOST, format!("the enclosing `distlock run` has lost the lock {:?}", self.lock));
+        let holder = holders.find(|holder| holder.fencing_token == token && holder.is_active());
+        let Some((holder, (program, arguments))) = holder.zip(self.command.split_first()) else {
+            return Failure::new(exit::LOST, format!("the enclosing `distlock run` has lost the lock {name:?}"));
         };
+        // To queue instead would be to wait for ourselves.
+        if holder.mode == Mode::Shared && !self.bid.shared {
+            let way_out = "drop --shared there, or add it here";
+            return Failure::new(exit::USAGE, format!("the enclosing `distlock run` only shares {name:?}; {way_out}"));
+        }
+        if self.once.is_some() && self.once != holder.once {
+            let way_out = "put --once on that one, or use another lock";
+            let message = format!("--once cannot be recorded while an enclosing `distlock run` holds {name:?}");
+            return Failure::new(exit::USAGE, format!("{message}; {way_out}"));
+        }
         let error = Command::new(program).args(arguments).envs(self.environment(token)).exec();
         let (code, cause) = supervisor::launch_failure(&self.command, &error);
         Failure::new(code, cause)
     }
 
     fn environment(&self, token: FencingToken) -> Vec<(String, String)> {
-        vec![("DISTLOCK_NAME".into(), self.lock.clone()), ("DISTLOCK_FENCING_TOKEN".into(), token.to_string())]
-    }
-
-    fn request(&self) -> Request {
-        let host = nix::unistd::gethostname().ok().and_then(|host| holder_name(&host.to_string_lossy()).ok());
-        let holder = self.holder.clone().or(host).unwrap_or_else(|| "distlock run".into());
-        Request { create: self.create, ..Request::new(&self.lock, &holder) }
-    }
-
-    fn patience(&self) -> Patience {
-        self.timeout.or(self.no_wait.then_some(Duration::ZERO)).map_or(Patience::Unlimited, Patience::UpTo)
-    }
-
-    fn refusal(&self, error: Error) -> Failure {
-        let lock = &self.lock;
-        match error {
-            Error::NoSuchLock { .. } if self.create => {
-                Failure::new(exit::NO_SUCH_LOCK, format!("{error}; does the namespace exist?"))
-            }
-            Error::NoSuchLock { .. } => {
-                Failure::new(exit::NO_SUCH_LOCK, format!("{error}; check the name, or pass --create"))
-            }
-            Error::Deleting(_) => Failure::new(exit::NO_SUCH_LOCK, error),
-            Error::GaveUp(Obstacle::Busy(holder)) => {
-                Failure::new(self.conflict_exit_code, format!("{lock:?} is busy: {holder}"))
-            }
-            Error::GaveUp(_) | Error::NotInstalled => {
-                Failure::new(exit::UNAVAILABLE, format!("cannot take {lock:?}: {error}"))
-            }
-            Error::Forbidden(_) => Failure::new(exit::FORBIDDEN, error),
-            Error::Refused(_) => Failure::new(exit::USAGE, error),
-        }
+        vec![("DISTLOCK_NAME".into(), self.bid.lock.clone()), ("DISTLOCK_FENCING_TOKEN".into(), token.to_string())]
     }
 }

@@ -2,8 +2,20 @@
 
 use std::time::Duration;
 
-pub use super::cluster::resource_name;
-use crate::api::MAX_HOLDER_LENGTH;
+use super::output::is_unprintable;
+use crate::api::{MAX_HOLD_SECONDS, MAX_HOLDER_LENGTH, MAX_ONCE_LENGTH};
+
+/// A lock's or a namespace's. Names go into URLs and selectors, so nothing else gets that far.
+pub fn resource_name(text: &str) -> Result<String, String> {
+    name(text.trim(), 63)
+}
+
+/// Also as `kubectl get -o name` prints it.
+pub fn claim_name(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let kinds = ["dclaim/", "lockclaim/", "lockclaim.distlock.dev/"];
+    name(kinds.iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text), 253)
+}
 
 /// Bare seconds as flock takes them, or a unit as kubectl does.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -15,10 +27,33 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "give seconds, such as 30 or 0.5, or a duration, such as 500ms or 10m".into())
 }
 
+/// Rounded up, so that the hold is never shorter than was asked.
+pub fn ttl_seconds(text: &str) -> Result<i32, String> {
+    let seconds = duration(text)?.as_secs_f64().ceil() as i32;
+    (1..=MAX_HOLD_SECONDS).contains(&seconds).then_some(seconds).ok_or_else(|| "give 1 second to 366 days".into())
+}
+
 pub fn holder_name(text: &str) -> Result<String, String> {
-    let name = text.trim();
-    let is_valid = (1..=MAX_HOLDER_LENGTH).contains(&name.chars().count()) && !name.contains(char::is_control);
-    is_valid
+    label(text, "a holder's name", MAX_HOLDER_LENGTH)
+}
+
+pub fn once_id(text: &str) -> Result<String, String> {
+    label(text, "an ID", MAX_ONCE_LENGTH)
+}
+
+fn name(name: &str, longest: usize) -> Result<String, String> {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+    };
+    (name.len() <= longest && name.split('.').all(is_part))
         .then(|| name.into())
-        .ok_or_else(|| format!("a holder's name is 1 to {MAX_HOLDER_LENGTH} printable characters"))
+        .ok_or_else(|| format!("a name is 1 to {longest} lower-case letters and digits, with '-' or '.' between them"))
+}
+
+fn label(text: &str, what: &str, longest: usize) -> Result<String, String> {
+    let label = text.trim();
+    let is_valid = (1..=longest).contains(&label.chars().count()) && !label.contains(is_unprintable);
+    is_valid.then(|| label.into()).ok_or_else(|| format!("{what} is 1 to {longest} printable characters"))
 }

@@ -16,7 +16,7 @@ use crate::{
         DistributedLock, Holder,
         pod::{LABEL, annotation, claim_name},
     },
-    client::{Moment, Obstacle, supervisor::signals::Signals},
+    client::{Moment, Obstacle, PROMPT, supervisor::signals::Signals},
     transport::{self, ApiError, RETRY_INTERVAL},
 };
 
@@ -32,8 +32,6 @@ const FIRST_POD_READ: Duration = Duration::from_millis(10);
 const SLOWEST_POD_READ: Duration = Duration::from_secs(1);
 /// How soon a pod in the queue notices that it has lost its label.
 const QUEUED_POD_READ: Duration = Duration::from_secs(15);
-/// No limit cuts the first answers shorter, and an operator that is silent this long is worth a word.
-const PROMPT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Timers stand still during a suspend, so no sleep is longer than this without a look at the clock.
 pub const LONGEST_NAP: Duration = Duration::from_millis(200);
 
+/// A time on a monotonic clock that, unlike `Instant`, counts through suspend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(Duration);
 

@@ -1,101 +1,84 @@
-//! One process's bid for a lock, from finding the lock to releasing it.
+//! One process's bid for a lock, from finding the lock to the grant.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, stream::BoxStream};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, PatchParams, PostParams},
-};
+use futures::StreamExt;
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::sync::watch;
 
 use super::{
-    Error, Hold, Moment, Obstacle,
-    heartbeat::{self, Phase, State},
+    Error, Guard, Moment, Obstacle, PROMPT, Patience, Request, Terms,
+    claim::Claim,
+    heartbeat::{Phase, State},
+    lookup,
 };
 use crate::{
-    api::{DistributedLock, KeepAlive, LockClaim, LockClaimSpec, annotation, timing::Lease},
-    transport::{self, ApiError, RETRY_INTERVAL, Task},
+    api::{DistributedLock, LockClaim, timing::Lease},
+    transport::{self, ApiError, RETRY_INTERVAL},
 };
 
-/// Silence for this long is worth a word, and no limit cuts a first answer shorter.
-const PROMPT: Duration = Duration::from_secs(2);
 /// How long a contender that will not wait gives the operator to answer.
 const NO_WAIT_ANSWER: Duration = Duration::from_secs(8);
 /// How long one with no limit waits for a first answer. After that it waits out any outage.
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
-/// How long a holder goes on trying to say that it has stopped.
-const RELEASE_TRIES: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub claim: LockClaimSpec,
-    /// Create a default lock if there is none.
-    pub create: bool,
-}
-
-/// How long to wait for a busy lock.
-#[derive(Clone, Copy, Debug)]
-pub enum Patience {
-    Unlimited,
-    /// Zero still takes a lock that is free.
-    UpTo(Duration),
-}
-
-/// Call [`Contender::release`] when done, also after a failure. Dropping it only stops the heartbeats, so the lock or
-/// the place in the queue comes free a lease later.
+/// Queues for one lock.
 pub struct Contender {
     locks: Api<DistributedLock>,
     claims: Api<LockClaim>,
-    namespace: String,
     request: Request,
     /// When to give up on a busy lock, if ever.
     limit: Option<Moment>,
     /// When to give up if the operator has not answered at all.
     answer_limit: Moment,
     lock: Option<DistributedLock>,
-    filed: Option<Filed>,
-}
-
-struct Filed {
-    name: String,
-    at: Moment,
-    state: watch::Receiver<State>,
-    heartbeats: Task,
-}
-
-impl Request {
-    pub fn new(lock: &str, holder: &str) -> Self {
-        Self {
-            claim: LockClaimSpec { lock: lock.into(), holder: Some(holder.into()), ..Default::default() },
-            create: false,
-        }
-    }
+    claim: Option<Claim>,
+    /// The name of the claim last filed.
+    pub(crate) claim_name: watch::Sender<String>,
 }
 
 impl Contender {
-    /// Patience counts from now.
+    /// Patience counts from now. Make the client with [`transport::client`], whose time-outs suit a lease.
     pub fn new(client: Client, namespace: &str, request: Request, patience: Patience) -> Self {
         let now = Moment::now();
-        let (limit, first_answer) = match patience {
-            Patience::Unlimited => (None, FIRST_ANSWER),
-            Patience::UpTo(Duration::ZERO) => (Some(now), NO_WAIT_ANSWER),
-            Patience::UpTo(limit) => (Some(now + limit), limit.max(PROMPT)),
+        let limit = match patience {
+            Patience::Unlimited => None,
+            Patience::UpTo(limit) => Some(now + limit),
         };
         Self {
             locks: Api::namespaced(client.clone(), namespace),
             claims: Api::namespaced(client, namespace),
-            namespace: namespace.into(),
             request,
             limit,
-            answer_limit: now + first_answer,
+            answer_limit: now + first_answer(patience),
             lock: None,
-            filed: None,
+            claim: None,
+            claim_name: watch::Sender::default(),
         }
     }
 
+    /// Waits for the grant. `tell` hears of each new obstacle, and of none if there is no need to wait.
+    ///
+    /// After an error, nothing is left in the queue. If the future is dropped, the place is kept: call this again to
+    /// go on waiting, or call [`Contender::withdraw`].
+    pub async fn acquire(&mut self, tell: impl FnMut(&Obstacle)) -> Result<Guard, Error> {
+        let granted = self.queue(tell).await;
+        if granted.is_err() {
+            self.withdraw().await;
+        }
+        granted
+    }
+
+    /// Leaves the queue. If that fails, or the contender is just dropped, those behind it wait a lease at most.
+    pub async fn withdraw(&mut self) {
+        if let Some(claim) = &mut self.claim {
+            _ = claim.release(false).await;
+        }
+        self.claim = None;
+    }
+
     /// Finds the lock, or creates it if the request says so.
-    pub async fn find_lock(&mut self, mut tell: impl FnMut(&Obstacle)) -> Result<&DistributedLock, Error> {
+    pub(crate) async fn find_lock(&mut self, mut tell: impl FnMut(&Obstacle)) -> Result<&DistributedLock, Error> {
         let (mut tell_at, mut failure) = (Some(Moment::now() + PROMPT), "no reply in time".to_owned());
         while self.lock.is_none() {
             let reply = tokio::select! {
@@ -114,11 +97,11 @@ impl Contender {
                 Err(error) => return Err(error),
             }
         }
-        self.lock.as_ref().ok_or_else(|| self.no_such_lock())
+        let lock = self.lock.as_ref().ok_or_else(|| lookup::no_such_lock(&self.locks, &self.request.claim.lock))?;
+        self.check_undone(lock).map(|()| lock)
     }
 
-    /// Queues for the lock. `tell` hears of each new obstacle, and of none if there is no need to wait.
-    pub async fn acquire(&mut self, mut tell: impl FnMut(&Obstacle)) -> Result<Hold, Error> {
+    async fn queue(&mut self, mut tell: impl FnMut(&Obstacle)) -> Result<Guard, Error> {
         let mut told = None;
         let mut tell = |obstacle: &Obstacle| {
             if told.replace(obstacle.clone()).as_ref() != Some(obstacle) {
@@ -131,34 +114,20 @@ impl Contender {
                 return Err(Error::Deleting(lock.name_any()));
             }
             let lease = Lease::from_seconds(lock.spec.lease_duration_seconds);
-            let filed = self.file(lease);
-            let (name, at, state) = (filed.name.clone(), filed.at, filed.state.clone());
-            self.filed = Some(filed);
-            if let Some(hold) = self.wait(&name, at, state, &mut tell).await? {
-                return Ok(hold);
+            let file = || Claim::file(self.claims.clone(), self.request.claim.clone(), lease);
+            let claim = self.claim.get_or_insert_with(file);
+            let (name, at, state) = (claim.name.clone(), claim.filed_at, claim.state.clone());
+            self.claim_name.send_replace(name.clone());
+            if let Some(terms) = self.wait(&name, at, state, &mut tell).await?
+                && let Some(claim) = self.claim.take()
+            {
+                return Ok(Guard::new(terms, claim, self.locks.clone()));
             }
             // The claim ended before any work began, as after a long pause, so it is safe to start afresh.
-            _ = self.release().await;
+            self.withdraw().await;
             tokio::time::sleep(RETRY_INTERVAL).await;
             self.lock = None;
             self.answer_limit = self.answer_limit.max(self.limit.unwrap_or(Moment::now() + FIRST_ANSWER));
-        }
-    }
-
-    /// States that the work has stopped, or will never start. That lets the next holder in at once.
-    pub async fn release(&mut self) -> Result<(), Error> {
-        let Some(Filed { name, state, heartbeats, .. }) = self.filed.take() else { return Ok(()) };
-        drop(heartbeats);
-        let state = state.borrow().clone();
-        let give_up = Moment::now() + if state.was_granted { RELEASE_TRIES } else { PROMPT / 2 };
-        loop {
-            let reply = tokio::time::timeout(give_up.remaining(), self.state_release(&name, &state)).await;
-            match reply.unwrap_or_else(|_| Err(ApiError::Unavailable("no reply in time".into()))) {
-                Err(ApiError::Unavailable(_)) if give_up.remaining() > RETRY_INTERVAL => {}
-                Ok(()) | Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => return Ok(()),
-                Err(error) => return Err(error.into()),
-            }
-            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
@@ -169,25 +138,35 @@ impl Contender {
         filed_at: Moment,
         mut states: watch::Receiver<State>,
         tell: &mut impl FnMut(&Obstacle),
-    ) -> Result<Option<Hold>, Error> {
-        // The lock is read only once there is a need to wait, and after the answer, so that it explains the answer.
-        let mut versions = pin!(self.follow_lock());
+    ) -> Result<Option<Terms>, Error> {
+        let follow = || lookup::follow(&self.locks, &self.request.claim.lock);
+        let (mut versions, mut was_waiting) = (follow(), false);
+        // A grant that comes at once costs no second reading of the lock.
+        let follow_from = filed_at + PROMPT / 2;
         let mut in_ledger: Option<Option<Obstacle>> = None;
+        let mut fault = self.lock.as_ref().and_then(|lock| Obstacle::fault(lock.status.as_ref()?));
         loop {
             let state = states.borrow_and_update().clone();
             let is_waiting = state.phase == Phase::Waiting;
             match (&state.phase, &state.error) {
+                (Phase::Done, _) => return Err(self.already_done()),
+                (Phase::Ended(_), _) if state.is_forced => return Err(Error::Dismissed),
                 (_, Some(error)) if is_final(error, &state) => return Err(error.clone().into()),
-                (Phase::Granted(terms), _) if terms.is_recent() => return Ok(Some(Hold::new(*terms, states))),
+                (Phase::Granted(terms), _) if terms.is_recent() => return Ok(Some(*terms)),
                 (Phase::Ended(_) | Phase::NoLock, _) => return Ok(None),
                 _ => {}
+            }
+            if is_waiting && !was_waiting {
+                // Only a reading from after the answer explains the answer.
+                (versions, in_ledger, was_waiting) = (follow(), None, true);
             }
 
             let overdue = state.unanswered.or(state.uid.is_none().then_some(filed_at)).map(|sent| sent + PROMPT);
             let silence = match &state.error {
                 Some(error) => Obstacle::ApiServer(cause(error)),
                 None if state.uid.is_none() => Obstacle::ApiServer("no reply in time".into()),
-                None => Obstacle::Operator,
+                // An operator that waits for a silent store is slow to answer.
+                None => fault.clone().unwrap_or(Obstacle::Operator),
             };
             let is_silent = overdue.is_some_and(Moment::has_passed) || is_waiting && state.error.is_some();
             let obstacle = if is_silent { Some(silence.clone()) } else { in_ledger.clone().flatten() };
@@ -203,84 +182,58 @@ impl Contender {
             }
             obstacle.iter().for_each(&mut *tell);
 
-            let alarm = [limit, overdue.filter(|at| !at.has_passed())].into_iter().flatten().min();
+            let is_following = was_waiting || follow_from.has_passed();
+            let alarms = [limit, overdue.filter(|at| !at.has_passed()), (!is_following).then_some(follow_from)];
+            let alarm = alarms.into_iter().flatten().min();
             tokio::select! {
                 changed = states.changed() => if changed.is_err() {
                     return Ok(None);
                 },
-                Some(lock) = versions.next(), if is_waiting => match lock {
-                    Some(lock) if lock.metadata.deletion_timestamp.is_some() => return Ok(None),
-                    Some(lock) => in_ledger = Some(lock.status.and_then(|it| Obstacle::in_ledger(&it, name))),
-                    None => return Ok(None),
+                Some(lock) = versions.next(), if is_following => {
+                    let Some(lock) = lock.filter(|it| it.metadata.deletion_timestamp.is_none()) else { return Ok(None) };
+                    self.check_undone(&lock)?;
+                    let ledger = lock.status.unwrap_or_default();
+                    fault = Obstacle::fault(&ledger);
+                    in_ledger = was_waiting.then(|| Obstacle::in_ledger(&ledger, name));
                 },
                 () = async { alarm.unwrap_or(Moment::now()).wait().await }, if alarm.is_some() => {}
             }
         }
     }
 
-    /// One reading, then every change if we have the right to watch.
-    fn follow_lock(&self) -> BoxStream<'_, Option<DistributedLock>> {
-        let name = &self.request.claim.lock;
-        futures::stream::once(transport::call(self.locks.get_opt(name)))
-            .chain(transport::watch_one(self.locks.clone(), name))
-            .take_while(|version| std::future::ready(!matches!(version, Err(ApiError::Forbidden(_)))))
-            .filter_map(|version| std::future::ready(version.ok()))
-            .fuse()
-            .boxed()
-    }
-
     async fn get_or_create_lock(&self) -> Result<DistributedLock, Error> {
         let name = &self.request.claim.lock;
         loop {
-            match transport::call(self.locks.get(name)).await {
-                // A missing object is named in the reply. A missing kind is not.
-                Err(ApiError::NotFound(message)) if !message.contains(&format!("{name:?}")) => {
-                    return Err(Error::NotInstalled);
-                }
-                Err(ApiError::NotFound(_)) if self.request.create => {}
-                Err(ApiError::NotFound(_)) => return Err(self.no_such_lock()),
-                found => return Ok(found?),
+            match lookup::get(&self.locks, name).await {
+                Err(Error::NoSuchLock { .. }) if self.request.create => {}
+                found => return found,
             }
             let lock = DistributedLock::new(name, Default::default());
             match transport::call(self.locks.create(&PostParams::default(), &lock)).await {
                 Err(ApiError::Conflict(_)) => {}
-                Err(ApiError::NotFound(_)) => return Err(self.no_such_lock()),
+                Err(ApiError::NotFound(_)) => return Err(lookup::no_such_lock(&self.locks, name)),
                 created => return Ok(created?),
             }
         }
     }
 
-    fn file(&self, lease: Lease) -> Filed {
-        let (claim, (sender, state)) = (self.new_claim(), watch::channel(State::default()));
-        let name = claim.name_any();
-        let heartbeats = Task::spawn(heartbeat::keep_alive(self.claims.clone(), claim, lease, sender));
-        Filed { name, at: Moment::now(), state, heartbeats }
+    fn check_undone(&self, lock: &DistributedLock) -> Result<(), Error> {
+        let mut completed = lock.status.iter().flat_map(|ledger| &ledger.completed);
+        let is_done = completed.any(|done| Some(&done.id) == self.request.claim.once.as_ref());
+        if is_done { Err(self.already_done()) } else { Ok(()) }
     }
 
-    fn new_claim(&self) -> LockClaim {
-        let spec = LockClaimSpec { keep_alive: KeepAlive::Heartbeat, ..self.request.claim.clone() };
-        let (random, _) = uuid::Uuid::new_v4().as_u64_pair();
-        LockClaim::new(&format!("{}-{random:016x}", spec.lock), spec)
+    fn already_done(&self) -> Error {
+        Error::AlreadyDone(self.request.claim.once.clone().unwrap_or_default())
     }
+}
 
-    /// A holder leaves its claim for the operator to delete, so that one which is away still finds the statement.
-    async fn state_release(&self, name: &str, state: &State) -> Result<(), ApiError> {
-        let uid = state.uid.as_deref().unwrap_or_default();
-        let patch = heartbeat::annotated(annotation::RELEASED, uid);
-        match transport::call_within(PROMPT, self.claims.patch(name, &PatchParams::default(), &patch)).await {
-            Ok(_) if state.was_granted => Ok(()),
-            Ok(_) => transport::call(self.claims.delete(name, &DeleteParams::default())).await.map(drop),
-            Err(ApiError::NotFound(_)) if state.uid.is_some() && state.phase != Phase::NoLock => {
-                let mut messenger = self.new_claim();
-                messenger.annotations_mut().insert(annotation::RELEASED.into(), uid.into());
-                transport::call(self.claims.create(&PostParams::default(), &messenger)).await.map(drop)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    fn no_such_lock(&self) -> Error {
-        Error::NoSuchLock { namespace: self.namespace.clone(), lock: self.request.claim.lock.clone() }
+/// How long the first answer may take.
+fn first_answer(patience: Patience) -> Duration {
+    match patience {
+        Patience::Unlimited => FIRST_ANSWER,
+        Patience::UpTo(Duration::ZERO) => NO_WAIT_ANSWER,
+        Patience::UpTo(limit) => limit.max(PROMPT),
     }
 }
 

@@ -1,9 +1,11 @@
-//! Why a lock was not obtained.
+//! Why a lock was not obtained, or not released.
 
 use super::Obstacle;
 use crate::transport::ApiError;
 
+/// Why a lock was not obtained, or not released. Each message names the cause.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     #[error("there is no lock {lock:?} in the namespace {namespace:?}")]
     NoSuchLock { namespace: String, lock: String },
@@ -20,6 +22,22 @@ pub enum Error {
     #[error("{0}")]
     GaveUp(Obstacle),
 
+    /// No failure: the work that [`Request::once`](super::Request::once) names needs no doing.
+    #[error("{0:?} has succeeded already")]
+    AlreadyDone(String),
+
+    #[error("a person took this claim out of the queue")]
+    Dismissed,
+
+    #[error("the hold had ended before its success was stated")]
+    Unrecorded,
+
+    #[error("the namespace is being deleted")]
+    NamespaceDeleting,
+
+    #[error("{0}; raise the ResourceQuota, or try again later")]
+    OverQuota(String),
+
     /// The message names the missing right.
     #[error("{0}")]
     Forbidden(String),
@@ -28,9 +46,20 @@ pub enum Error {
     Refused(String),
 }
 
+impl Error {
+    /// A list is never missing, unless its kind is.
+    #[cfg(feature = "cli")]
+    pub(crate) fn of_listing(error: ApiError) -> Self {
+        if matches!(error, ApiError::NotFound(_)) { Self::NotInstalled } else { error.into() }
+    }
+}
+
 impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         match error {
+            // Admission refuses with the status that RBAC uses.
+            ApiError::Forbidden(message) if message.contains("it is being terminated") => Self::NamespaceDeleting,
+            ApiError::Forbidden(message) if message.contains(" quota: ") => Self::OverQuota(message),
             ApiError::Forbidden(message) => Self::Forbidden(message),
             ApiError::Unavailable(cause) => Self::GaveUp(Obstacle::ApiServer(cause)),
             ApiError::Conflict(message) | ApiError::NotFound(message) | ApiError::Invalid(message) => {

@@ -29,6 +29,8 @@ pub struct State {
     pub unanswered: Option<Moment>,
     /// The ledger may still name this claim, even if it is gone.
     pub was_granted: bool,
+    /// A person has asked that it end.
+    pub is_forced: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +39,8 @@ pub enum Phase {
     Unanswered,
     Waiting,
     NoLock,
+    /// Its `once` ID has succeeded under another claim.
+    Done,
     Granted(Terms),
     /// Final: why it can hold no longer.
     Ended(String),
@@ -93,7 +97,7 @@ pub async fn keep_alive(api: Api<LockClaim>, mut claim: LockClaim, lease: Lease,
     }
 }
 
-pub fn annotated(name: &str, value: &str) -> Patch<serde_json::Value> {
+fn annotated(name: &str, value: &str) -> Patch<serde_json::Value> {
     Patch::Merge(json!({"metadata": {"annotations": {name: value}}}))
 }
 
@@ -168,6 +172,7 @@ impl Heart {
         self.lease = status.lease_milliseconds.map_or(self.lease, Lease::from_millis);
         state.uid = claim.uid();
         state.unanswered = self.sent.range(echoed.saturating_add(1)..).next().map(|(_, sent)| *sent);
+        state.is_forced = claim.annotations().contains_key(annotation::FORCED_BY);
         state.was_granted |= status.fencing_token.is_some();
 
         let Some(answer) = status.answer() else { return };
@@ -182,6 +187,7 @@ impl Heart {
             (_, Some(terms)) => Phase::Granted(terms),
             (Phase::Granted(_), None) if !answer.holds() => Phase::Ended(answer.message.clone()),
             _ if answer.reason == reason::WAITING => Phase::Waiting,
+            _ if answer.reason == reason::ALREADY_DONE => Phase::Done,
             _ if answer.reason == reason::LOCK_NOT_FOUND => Phase::NoLock,
             _ => return,
         };

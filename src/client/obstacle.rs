@@ -7,27 +7,33 @@ use crate::api::{
     condition::{ACQUIRED, Condition, READY, reason},
 };
 
+/// What keeps a contender waiting.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     /// Who holds the lock.
     Busy(String),
     /// Why the lock is not ready.
     Store(String),
+    /// The operator has not answered.
     Operator,
     /// How the last call failed.
     ApiServer(String),
 }
 
 impl Obstacle {
+    pub(super) fn fault(ledger: &Ledger) -> Option<Self> {
+        let ready = Condition::find(&ledger.conditions, READY)?;
+        (!ready.holds()).then(|| Self::Store(ready.message.clone()))
+    }
+
     /// What the ledger says keeps the claim named `own` waiting. `None` between two holders, and once it is granted.
     pub(crate) fn in_ledger(ledger: &Ledger, own: &str) -> Option<Self> {
         if ledger.holders.iter().any(|holder| holder.claim.as_deref() == Some(own)) {
             return None;
         }
         let acquired = Condition::find(&ledger.conditions, ACQUIRED)?;
-        let fault = Condition::find(&ledger.conditions, READY).filter(|ready| !ready.holds());
-        match (fault, ledger.holders.first()) {
-            (Some(fault), _) => Some(Self::Store(fault.message.clone())),
+        match (Self::fault(ledger), ledger.holders.first()) {
+            (Some(fault), _) => Some(fault),
             (None, Some(first)) if first.stopping.is_none() => Some(Self::Busy(match ledger.holders.len() {
                 1 => format!("{} (since {})", first.describe(), first.acquired_at.0),
                 count => format!("{}, among {count} holders", first.describe()),

@@ -13,7 +13,6 @@ use std::{
 };
 
 use nix::{
-    errno::Errno,
     fcntl::{FcntlArg, FdFlag, fcntl},
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
@@ -52,6 +51,8 @@ pub fn main(socket: RawFd) -> io::Result<()> {
     // SAFETY: no handler is installed. If SIGCHLD were left ignored, children would vanish without an exit status.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     prctl::set_name(c"lock-guard")?;
+    // `pidof` and `killall` also go by /proc/PID/exe. This hides it from all but those who may trace any process.
+    prctl::set_dumpable(false)?;
     prctl::set_child_subreaper(true)?;
     // SAFETY: nothing else in this process uses the descriptor.
     let socket = unsafe { UnixStream::from_raw_fd(socket) };
@@ -105,7 +106,7 @@ impl Guard {
         loop {
             // Before the exit status: after a freeze, nothing shows that the command ended in time.
             is_lost |= code.is_none() && schedule.term_at.has_passed();
-            let has_children = reap(child, &mut code);
+            let has_children = tree::reap(|pid, its_code| code = code.or((pid == child).then_some(its_code)));
             if !has_children {
                 return code.filter(|_| !is_lost).map_or(Report::Stopped, Report::Exited);
             }
@@ -132,17 +133,18 @@ impl Guard {
 
             let term_at = leftovers.map_or(schedule.term_at, |it| it.term_at.min(schedule.term_at));
             let kill_at = leftovers.map_or(schedule.kill_at, |it| it.kill_at.min(schedule.kill_at));
+            let unreaped = code.is_none().then_some(child);
             let nap = if self.is_orphaned || kill_at.has_passed() {
-                tree::signal_all(Signal::SIGKILL, None);
+                signal_all(unreaped, Signal::SIGKILL);
                 KILL_INTERVAL
             } else if is_termed {
                 kill_at.remaining()
             } else if term_at.has_passed() {
                 is_lost |= code.is_none();
                 is_termed = true;
-                tree::signal_all(Signal::SIGTERM, None);
+                signal_all(unreaped, Signal::SIGTERM);
                 // A stopped process can act on TERM only once it runs.
-                tree::signal_all(Signal::SIGCONT, None);
+                signal_all(unreaped, Signal::SIGCONT);
                 Duration::ZERO
             } else {
                 term_at.remaining()
@@ -173,17 +175,8 @@ impl Guard {
     }
 }
 
-/// Collects every child that has ended, and notes the command's own status. Returns whether any are left.
-fn reap(command: Pid, code: &mut Option<u8>) -> bool {
-    loop {
-        let mut status = 0;
-        // SAFETY: `status` outlives the call. nix's wrapper would lose a child that died of a real-time signal.
-        match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-            0 => return true,
-            -1 => return Errno::last() != Errno::ECHILD,
-            pid if pid != command.as_raw() => {}
-            _ if libc::WIFSIGNALED(status) => *code = Some(128 + libc::WTERMSIG(status) as u8),
-            _ => *code = Some(libc::WEXITSTATUS(status) as u8),
-        }
-    }
+/// `command` is signalled even if /proc hides it. Pass it only until it is reaped, as its number is then free.
+fn signal_all(command: Option<Pid>, signal: Signal) {
+    let others = tree::descendants().into_iter().filter(|pid| Some(*pid) != command);
+    tree::signal(command.into_iter().chain(others), signal);
 }

@@ -27,7 +27,7 @@ use self::{
     protocol::{Order, Report, Schedule},
     signals::Signals,
 };
-use super::Hold;
+use super::Guard;
 
 /// How long after the deadline the guard's report may take before we doubt the guard.
 const REPORT_DELAY: Duration = Duration::from_millis(250);
@@ -75,7 +75,7 @@ impl Supervisor {
         mut self,
         command: Vec<OsString>,
         environment: Vec<(String, String)>,
-        hold: &mut Hold,
+        hold: &mut Guard,
         signals: &mut Signals,
     ) -> Ending {
         let mut schedule = Schedule::of(hold.terms());
@@ -106,6 +106,8 @@ impl Supervisor {
             Some(Report::Stopped) => Ending::Stopped(why.unwrap_or_else(|| hold.lateness().to_string())),
             None => {
                 let why = why.unwrap_or_else(|| "the process that guards the command was killed".into());
+                // A frozen guard may be hidden from /proc. Its children become ours.
+                _ = self.guard.kill();
                 if tree::kill_all() { Ending::Stopped(why) } else { Ending::Unstoppable(why) }
             }
         }
@@ -113,7 +115,8 @@ impl Supervisor {
 
     /// Kills the command as the guard should be doing, in case the guard is frozen, and waits for its report.
     async fn step_in(&mut self) -> Option<String> {
-        tree::signal_all(nix::sys::signal::Signal::SIGKILL, Some(self.guard.id()));
+        let command = tree::descendants().into_iter().filter(|pid| pid.as_raw().unsigned_abs() != self.guard.id());
+        tree::signal(command, nix::sys::signal::Signal::SIGKILL);
         self.reports.next_line().await.ok().flatten()
     }
 

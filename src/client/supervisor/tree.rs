@@ -7,6 +7,7 @@ use std::{
 };
 
 use nix::{
+    errno::Errno,
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
@@ -23,9 +24,9 @@ struct Process {
     is_dead: bool,
 }
 
-/// Signals each living descendant but `spare`, parents first, and returns how many there were.
-pub fn signal_all(signal: Signal, spare: Option<u32>) -> usize {
-    let Some(own) = read("self") else { return 0 };
+/// The living descendants that /proc shows, parents first. It may hide some, so none is no proof.
+pub fn descendants() -> Vec<Pid> {
+    let Some(own) = read("self") else { return Vec::new() };
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
     let names =
         fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
@@ -33,36 +34,55 @@ pub fn signal_all(signal: Signal, spare: Option<u32>) -> usize {
         children.entry(process.parent).or_default().push(process);
     }
 
-    let (mut parents, mut count) = (vec![own.id], 0);
+    let (mut parents, mut found) = (vec![own.id], Vec::new());
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent).unwrap_or_default() {
             parents.push(child.id);
-            if let Some(pid) = child.as_seen_by(&own).filter(|pid| !child.is_dead && Some(pid.unsigned_abs()) != spare)
-            {
-                _ = kill(Pid::from_raw(pid), signal);
-                count += 1;
-            }
+            found.extend(child.as_seen_by(&own).filter(|_| !child.is_dead).map(Pid::from_raw));
         }
     }
-    count
+    found
 }
 
-/// Returns whether every descendant is gone. It repeats, as one may fork between the reading and the signal.
+pub fn signal(processes: impl IntoIterator<Item = Pid>, signal: Signal) {
+    processes.into_iter().for_each(|pid| _ = kill(pid, signal));
+}
+
+/// Returns whether every descendant is gone. Orphans become a subreaper's children, so it knows that when it has none.
 pub fn kill_all() -> bool {
     let start = Instant::now();
-    while signal_all(Signal::SIGKILL, None) > 0 {
+    loop {
+        signal(descendants(), Signal::SIGKILL);
+        if !reap(|_, _| {}) {
+            return true;
+        }
         if start.elapsed() > KILL_PATIENCE {
             return false;
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    true
+}
+
+/// Collects every child that has ended, and tells its exit code as a shell would. Returns whether any are left.
+pub fn reap(mut tell: impl FnMut(Pid, u8)) -> bool {
+    loop {
+        let mut status = 0;
+        // SAFETY: `status` outlives the call. nix's wrapper would lose a child that died of a real-time signal.
+        match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+            0 => return true,
+            -1 => return Errno::last() != Errno::ECHILD,
+            pid if libc::WIFSIGNALED(status) => tell(Pid::from_raw(pid), 128 + libc::WTERMSIG(status) as u8),
+            pid => tell(Pid::from_raw(pid), libc::WEXITSTATUS(status) as u8),
+        }
+    }
 }
 
 pub fn has_ancestor(pid: i32) -> bool {
     let Some(own) = read("self") else { return false };
-    std::iter::successors(read(&own.parent.to_string()), |process| read(&process.parent.to_string()))
-        .any(|ancestor| ancestor.as_seen_by(&own) == Some(pid))
+    // With `hidepid` a guard cannot be read, but its child still names it.
+    let is_named = |process: &Process| own.numbers.len() == 1 && process.parent == pid;
+    std::iter::successors(read("self"), |process| read(&process.parent.to_string()))
+        .any(|process| is_named(&process) || process.id != own.id && process.as_seen_by(&own) == Some(pid))
 }
 
 impl Process {

@@ -1,0 +1,67 @@
+//! `distlock acquire`: a hold that outlives this process, for a pipeline whose steps are separate processes.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use kube::ResourceExt;
+
+use super::{
+    Cluster, Failure,
+    bid::{Bid, unless_interrupted},
+    exit,
+    output::span,
+    say, values,
+};
+use crate::{
+    api::timing::seconds,
+    client::supervisor::{reentry, signals::Signals},
+};
+
+const EPILOGUE: &str = "\
+Standard output is the claim's name and nothing else. Nothing stops your steps when the time is up, so prefer `run`
+where one command can do the work. The exit codes are those of `run`.
+
+Example:
+  claim=$(distlock acquire staging --ttl 30m)
+  ./deploy.sh && ./smoke-test.sh
+  distlock release \"$claim\"";
+
+#[derive(Args)]
+#[command(after_help = EPILOGUE)]
+pub struct Acquire {
+    /// How long to hold unless released, counted from the grant: seconds, or a duration such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = values::ttl_seconds)]
+    ttl: i32,
+
+    #[command(flatten)]
+    bid: Bid,
+}
+
+impl Acquire {
+    pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
+        let (lock, mut signals, mut request) = (&self.bid.lock, Signals::catch()?, self.bid.request());
+        request.claim.ttl_seconds = Some(self.ttl);
+        super::block_on(async {
+            let granted = self.bid.place(cluster, request, &mut signals, async |bidder| {
+                if reentry::enclosing_hold(&bidder.find_lock().await?.uid().unwrap_or_default()).is_some() {
+                    let message = format!("an enclosing `distlock run` holds {lock:?} already; drop one of the two");
+                    return Err(Failure::new(exit::USAGE, message));
+                }
+                bidder.acquire().await
+            });
+            let guard = granted.await?;
+            if let Err(error) = io::stdout().write_all(format!("{}\n", guard.claim_name()).as_bytes()) {
+                let fate = match unless_interrupted(guard.release(), &mut signals).await {
+                    Some(Ok(())) => "is released again",
+                    _ => "stays held until its time is up",
+                };
+                return Err(Failure::new(
+                    exit::FAILURE,
+                    format!("cannot print the claim's name: {error}; {lock:?} {fate}"),
+                ));
+            }
+            say(format!("holding {lock:?} for {}, with the fencing token {}", span(seconds(self.ttl)), guard.token()));
+            Ok(0)
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! `distlock forget`.
+
+use clap::Args;
+use kube::Api;
+
+use super::{
+    Cluster, Failure, OPERATOR_PATIENCE, exit, say,
+    values::{once_id, resource_name},
+};
+use crate::{
+    api::annotation,
+    client::{Obstacle, claim::send_messenger, lookup},
+};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  distlock forget migrate v42")]
+pub struct Forget {
+    /// The DistributedLock's name
+    #[arg(value_name = "NAME", value_parser = resource_name)]
+    lock: String,
+
+    /// The ID that was given to `run --once`
+    #[arg(value_parser = once_id)]
+    id: String,
+}
+
+impl Forget {
+    pub(super) async fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
+        let Self { lock, id } = self;
+        let client = cluster.connect().await?;
+        let namespace = cluster.namespace(&client);
+        let locks = Api::namespaced(client.clone(), &namespace);
+        let completed = lookup::get(&locks, &lock).await?.status.unwrap_or_default().completed;
+        let Some(done) = completed.iter().find(|done| done.id == id) else {
+            let way_out =
+                format!("`{}` lists those it has", cluster.hints(&namespace).distlock(&format!("status {lock}")));
+            return Err(Failure::new(exit::NO_SUCH_LOCK, format!("{lock:?} has no record of {id:?}; {way_out}")));
+        };
+
+        // By its token, so that a request which is read late cannot drop the record of a later success.
+        let token = done.fencing_token.to_string();
+        send_messenger(&Api::namespaced(client, &namespace), &lock, &[(annotation::FORGET, &token)]).await?;
+        if lookup::until(&locks, &lock, OPERATOR_PATIENCE, |ledger| !ledger.completed.contains(done)).await.is_none() {
+            let message = format!("{}. It will forget {id:?} when it is back", Obstacle::Operator);
+            return Err(Failure::new(exit::UNAVAILABLE, message));
+        }
+        say(format!("{lock:?} has forgotten {id:?}, which can now run again"));
+        Ok(0)
+    }
+}

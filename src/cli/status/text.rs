@@ -1,0 +1,133 @@
+//! Reports as a person reads them.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::report::Report;
+use crate::{
+    api::timing::seconds,
+    cli::output::{printable, span, table},
+};
+
+pub fn list(reports: &[Report], with_namespace: bool, now: Timestamp) -> String {
+    let rows = reports.iter().map(|report| {
+        let first = report.holders.first();
+        let others = (report.holders.len() > 1).then(|| format!(" and {} more", report.holders.len() - 1));
+        [
+            if with_namespace { report.namespace.clone() } else { String::new() },
+            report.name.clone(),
+            report.store.backend.clone().unwrap_or_default(),
+            report.diagnosis.first().map(|finding| format!("{:?}", finding.reason)).unwrap_or_default(),
+            report.waiting.to_string(),
+            first.map_or("-".into(), |holder| between(holder.since.0, now)),
+            first.map_or("-".into(), |holder| format!("{}{}", holder.name, others.unwrap_or_default())),
+        ]
+    });
+    let lines = table(["NAMESPACE", "NAME", "BACKEND", "STATE", "WAITING", "HELD-FOR", "HOLDER"], rows);
+    lines.into_iter().filter(|_| !reports.is_empty()).map(|line| line + "\n").collect()
+}
+
+/// The diagnosis comes last, where the eye is when the output stops.
+pub fn detail(report: &Report, now: Timestamp) -> String {
+    let mut lines = summary(report);
+    let mut section = |title: &str, is_shown: bool, body: Vec<String>| {
+        if is_shown {
+            lines.extend([String::new(), format!("{title}:")]);
+            lines.extend(body.into_iter().map(|line| format!("  {line}")));
+        }
+    };
+    section("Holders", !report.holders.is_empty(), holders(report, now));
+    section("Queue", !report.queue.is_empty(), queue(report, now));
+    section("Recent holds", !report.history.is_empty(), history(report, now));
+    section("Diagnosis", true, diagnosis(report));
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn summary(report: &Report) -> Vec<String> {
+    let (store, policy) = (&report.store, &report.holder_policy);
+    let limit = |words: &str, limit: Option<i32>| limit.map(|limit| format!("{words} {}", span(seconds(limit))));
+    let terms = [
+        limit("lease", Some(report.lease_duration_seconds)),
+        (policy.max_holders > 1).then(|| format!("up to {} holders", policy.max_holders)),
+        limit("held at least", policy.min_hold_seconds.filter(|least| *least > 0)),
+        limit("held at most", policy.max_hold_seconds),
+    ];
+    let place = [
+        store.backend.clone(),
+        store.key.as_ref().map(|key| format!("key {key:?}")),
+        store.guarantee.map(|guarantee| format!("guarantee {guarantee:?}")),
+    ];
+    let joined = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
+    let completed: Vec<_> = report.completed.iter().map(|id| Some(format!("{id:?}"))).collect();
+    let fields = [
+        ("Lock:", format!("{}/{}", report.namespace, report.name)),
+        ("Policy:", joined(&terms)),
+        ("Store:", joined(&place)),
+        ("Health:", format!("{}: {}", if store.ready { "ready" } else { "not ready" }, store.message)),
+        ("Warning:", store.warning.clone().unwrap_or_default()),
+        ("Done:", joined(&completed)),
+    ];
+    fields.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name:9}{value}")).collect()
+}
+
+fn holders(report: &Report, now: Timestamp) -> Vec<String> {
+    let rows = report.holders.iter().map(|holder| {
+        [
+            holder.name.clone(),
+            holder.state.into(),
+            format!("{:?}", holder.mode),
+            format!("{:.0} ({})", holder.since.0, between(holder.since.0, now)),
+            holder.fencing_token.to_string(),
+            holder.pod.clone().unwrap_or_default(),
+            holder.node.clone().unwrap_or_default(),
+            holder.claim.clone().unwrap_or_default(),
+        ]
+    });
+    table(["HOLDER", "STATE", "MODE", "SINCE", "TOKEN", "POD", "NODE", "CLAIM"], rows)
+}
+
+fn queue(report: &Report, now: Timestamp) -> Vec<String> {
+    let rows = report.queue.iter().zip(1..).map(|(waiter, place): (_, u32)| {
+        [
+            place.to_string(),
+            waiter.name.clone(),
+            format!("{:?}", waiter.mode),
+            waiter.priority.to_string(),
+            waiter.since.as_ref().map(|since| between(since.0, now)).unwrap_or_default(),
+            waiter.claim.clone().unwrap_or_default(),
+            if waiter.silent { "silent, so skipped".into() } else { String::new() },
+        ]
+    });
+    table(["#", "HOLDER", "MODE", "PRIORITY", "WAITED", "CLAIM", "NOTE"], rows)
+}
+
+fn history(report: &Report, now: Timestamp) -> Vec<String> {
+    let rows = report.history.iter().rev().map(|past| {
+        [
+            past.name.clone(),
+            format!("{} ago", between(past.ended_at.0, now)),
+            between(past.acquired_at.0, past.ended_at.0),
+            past.fencing_token.to_string(),
+            past.outcome.clone(),
+            past.forced_by.clone().unwrap_or_default(),
+        ]
+    });
+    table(["HOLDER", "ENDED", "HELD-FOR", "TOKEN", "OUTCOME", "FORCED-BY"], rows)
+}
+
+fn diagnosis(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for finding in &report.diagnosis {
+        lines.push(format!("{:?}: {}", finding.reason, finding.message));
+        for step in &finding.next {
+            lines.extend([format!("  # {}", step.purpose), format!("  {}", step.command)]);
+        }
+    }
+    if !report.unread.is_empty() {
+        lines.push(format!("This leaves out what could not be read: {}.", report.unread.join(", ")));
+    }
+    lines
+}
+
+fn between(earlier: Timestamp, later: Timestamp) -> String {
+    span(later.duration_since(earlier).try_into().unwrap_or_default())
+}

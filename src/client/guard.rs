@@ -1,0 +1,138 @@
+//! A granted lock, and the deadline by which its work must have stopped.
+
+use kube::Api;
+
+use super::{
+    Error, Moment, PROMPT,
+    claim::{Claim, Delivery},
+    heartbeat::Phase,
+    lookup,
+};
+use crate::api::{DistributedLock, FencingToken, Ledger, timing::Lease};
+
+/// A granted lock. Await [`Guard::lost`] beside the work, stop the work if it resolves, and end with
+/// [`Guard::release`] either way.
+///
+/// Dropping a guard does not release, as a panic or an early return proves nothing about tasks and calls that are still
+/// under way. It stops the heartbeats, and the lock comes free within a lease.
+#[must_use = "dropping the guard gives up the lock"]
+pub struct Guard {
+    terms: Terms,
+    loss: Option<Loss>,
+    claim: Claim,
+    locks: Api<DistributedLock>,
+}
+
+/// What the last echoed heartbeat allows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    /// The grant's fencing token.
+    pub token: FencingToken,
+    /// The grant's lease.
+    pub lease: Lease,
+    /// When that heartbeat was sent.
+    pub sent: Moment,
+}
+
+/// Why the work must stop. It must be gone by [`Terms::deadline`].
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Loss(String);
+
+impl Guard {
+    pub(super) fn new(terms: Terms, claim: Claim, locks: Api<DistributedLock>) -> Self {
+        Self { terms, loss: None, claim, locks }
+    }
+
+    /// Above the token of every earlier grant. Send it with each write, to a store that refuses a lower one.
+    pub fn token(&self) -> FencingToken {
+        self.terms.token
+    }
+
+    /// The LockClaim's name, as `distlock status` shows it.
+    pub fn claim_name(&self) -> &str {
+        &self.claim.name
+    }
+
+    /// The terms as [`Guard::lost`] or [`Guard::extended`] last saw them.
+    pub fn terms(&self) -> Terms {
+        self.terms
+    }
+
+    /// States that the work has stopped, which lets the next holder in at once. After an error, that takes a lease.
+    pub async fn release(mut self) -> Result<(), Error> {
+        Ok(self.claim.release(false).await.map(drop)?)
+    }
+
+    /// Releases, and in the same write records that the work named by [`Request::once`](super::Request::once) has
+    /// succeeded. After an error, that work may run again.
+    pub async fn complete(mut self) -> Result<(), Error> {
+        let Some(id) = self.claim.spec.once.clone() else { return self.release().await };
+        let delivery = self.claim.release(true).await?;
+        // Waited for even when it is sure to come, so that whatever the caller does next finds the record.
+        let is_recorded = |ledger: &Ledger| ledger.completed.iter().any(|done| done.id == id);
+        let recorded = lookup::until(&self.locks, &self.claim.spec.lock, PROMPT, is_recorded).await;
+        if recorded.is_some() || delivery == Delivery::InTime { Ok(()) } else { Err(Error::Unrecorded) }
+    }
+
+    /// Waits for better terms. A loss is final, whatever echo comes later. Safe to cancel.
+    pub async fn extended(&mut self) -> Result<Terms, Loss> {
+        loop {
+            if let Some(loss) = &self.loss {
+                return Err(loss.clone());
+            }
+            let phase = self.claim.state.borrow_and_update().phase.clone();
+            match phase {
+                Phase::Ended(why) => self.loss = Some(Loss(why)),
+                _ if self.terms.stop_at().has_passed() => self.loss = Some(self.lateness()),
+                Phase::Granted(terms) if terms.sent > self.terms.sent => {
+                    self.terms = terms;
+                    return Ok(terms);
+                }
+                _ => tokio::select! {
+                    changed = self.claim.state.changed() => if changed.is_err() {
+                        self.loss = Some(Loss("its claim is no longer kept alive".into()));
+                    },
+                    () = self.terms.stop_at().wait() => {}
+                },
+            }
+        }
+    }
+
+    /// Resolves when the lock is in doubt, and the work must begin to stop. Safe to cancel.
+    ///
+    /// Keep awaiting it: a guard that nobody has watched for most of a lease counts as lost.
+    pub async fn lost(&mut self) -> Loss {
+        loop {
+            if let Err(loss) = self.extended().await {
+                return loss;
+            }
+        }
+    }
+
+    /// The likeliest reason that the terms ran out.
+    pub(super) fn lateness(&self) -> Loss {
+        let state = self.claim.state.borrow();
+        Loss(match (&state.error, state.unanswered) {
+            (Some(error), _) => format!("it could not be renewed: {error}"),
+            (None, Some(_)) => "no renewal was confirmed in time; the operator or the store is not answering".into(),
+            (None, None) => "no heartbeat got through in time; this process was paused or cut off".into(),
+        })
+    }
+}
+
+impl Terms {
+    /// When the work must begin to stop.
+    pub fn stop_at(&self) -> Moment {
+        self.sent + self.lease.stop_after()
+    }
+
+    /// When the work must be gone.
+    pub fn deadline(&self) -> Moment {
+        self.sent + self.lease.deadline()
+    }
+
+    pub(super) fn is_recent(&self) -> bool {
+        !(self.sent + self.lease.recent()).has_passed()
+    }
+}
