@@ -31,8 +31,11 @@ macro_rules! on_lease_and_redis {
     )*};
 }
 
+mod cli;
+mod examples;
 mod harness;
 mod operator;
+mod policies;
 mod run;
 #[macro_use]
 mod suite;

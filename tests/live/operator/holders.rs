@@ -202,7 +202,7 @@ live! {
 
     fn a_program_takes_the_lock_through_the_rust_api() {
         let site = Site::new();
-        let request = Request { create: true, ..Request::new("a", "program") };
+        let request = Request::new("a").holder("program").create();
         let mut contender = Contender::new(site.client.clone(), &site.namespace, request, Patience::Unlimited);
         let mut hold = block_on(contender.acquire(|_| {})).unwrap();
         let status = site.status("a");
@@ -211,7 +211,7 @@ live! {
         site.delete::<LockClaim>(status.holders[0].claim.as_ref().unwrap());
         assert!(block_on(hold.lost()).to_string().contains("deleted"));
         site.until_reason("a", ACQUIRED, "Stopping");
-        block_on(contender.release()).unwrap();
+        block_on(hold.release()).unwrap();
         site.until_reason("a", ACQUIRED, "Free");
     }
 }

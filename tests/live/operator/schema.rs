@@ -68,7 +68,8 @@ live! {
     fn every_example_is_stored_whole() {
         let site = Site::without_operator(&CLUSTER);
         let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
-        let text: Vec<_> = examples.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
+        let files = examples.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "yaml"));
+        let text: Vec<_> = files.map(|path| fs::read_to_string(path).unwrap()).collect();
         let manifests = text.iter().flat_map(|text| serde_saphyr::from_multiple::<Value>(text).unwrap());
         let ours: Vec<_> = manifests.filter(|manifest| manifest["apiVersion"] == "distlock.dev/v1alpha1").collect();
         assert!(ours.len() >= text.len());

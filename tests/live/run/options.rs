@@ -84,6 +84,58 @@ live! {
         patient.assert_exits(0);
     }
 
+    fn a_silent_store_is_not_taken_for_a_silent_operator() {
+        let (site, store) = (Site::new(), Proxy::start(CLUSTER.port()).unwrap());
+        store.set(Mode::Swallow);
+        site.lock("a", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
+        site.until_reason("a", "Ready", "StoreUnreachable");
+        // As it is while it waits for the store.
+        site.operator().freeze().unwrap();
+        assert_refused(site.run(&["a", "-w", "2"], "echo ran"), 69, "store is not ready");
+    }
+
+    fn a_credential_plugin_that_hangs_holds_up_neither_the_timeout_nor_a_signal() {
+        let site = Site::without_operator(&CLUSTER);
+        let script = "echo $$ >plugin; while kill -0 $PPID; do sleep 0.1; done";
+        let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
+        let flag = format!("--kubeconfig={}", site.kubeconfig_as(json!({"exec": plugin})).display());
+        let mut patient = site.run(&["a", &flag], "echo ran");
+        eventually("the plugin runs", || site.folder.path().join("plugin").exists());
+        patient.signal(Signal::SIGTERM);
+        patient.assert_exits(143);
+        assert_refused(site.run(&["a", "-w", "1", &flag], "echo ran"), 69, "credential plugin");
+    }
+
+    fn a_quota_and_a_namespace_that_is_going_are_not_blamed_on_rbac() {
+        let site = Site::without_operator(&CLUSTER);
+        site.lock("a", json!({}));
+        let none = json!({"count/lockclaims.distlock.dev": "0"});
+        site.must("create quota claims --hard=count/lockclaims.distlock.dev=0");
+        site.must(&format!("patch quota claims --subresource=status --patch={}", json!({"status": {"hard": none, "used": none}})));
+        let claim = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "metadata": {"name": "c"}, "spec": {"lock": "a"}});
+        let until_admission_says = |words: &str| eventually(words, || {
+            let output = site.kubectl(&["create", "--dry-run=server", "--filename=-"], &claim.to_string());
+            String::from_utf8_lossy(&output.stderr).contains(words)
+        });
+        until_admission_says("exceeded quota");
+        assert_refused(site.run(&["a"], "echo ran"), 69, "ResourceQuota");
+        site.must(&format!("delete namespace {} --wait=false", site.namespace));
+        until_admission_says("being terminated");
+        assert_refused(site.run(&["a", "--create"], "echo ran"), 66, "namespace is being deleted");
+    }
+
+    fn a_nested_command_that_the_hold_does_not_cover_is_refused() {
+        let site = site(30);
+        let nested = |outer: &[&str], inner: &str| site.run(outer, &format!("{DISTLOCK} -n {} {inner}", site.namespace));
+        assert_refused(nested(&["a", "-s"], "run a -- echo ran"), 2, "only shares");
+        assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 2, "--once");
+        assert_refused(nested(&["a"], "acquire a --ttl 1"), 2, "enclosing");
+        nested(&["a", "-s"], "run a -s -- sh -c 'exit 3'").assert_exits(3);
+        nested(&["a", "--once", "v1"], "run a -s --once v1 -- touch ran").assert_exits(0);
+        assert!(site.folder.path().join("ran").exists());
+        assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 0, "succeeded already");
+    }
+
     fn a_nested_run_joins_the_hold_and_a_copied_environment_does_not() {
         let site = site(30);
         site.lock("b", json!({}));
@@ -113,6 +165,14 @@ fn bad_usage_exits_2() {
         "run a -w 1 --no-wait -- true",
         "run a -E 256 -- true",
         "run a --holder= -- true",
+        "run a --once= -- true",
+        "run a --once=\x1b[2J -- true",
+        "acquire a",
+        "acquire a --ttl 0",
+        "acquire a --ttl 2y",
+        "release ",
+        "release c --assume-stopped",
+        "status a -A",
     ] {
         let output = Command::new(DISTLOCK).env("KUBECONFIG", "/dev/null").args(line.split(' ')).output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{line}");

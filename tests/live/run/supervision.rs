@@ -105,6 +105,17 @@ live! {
         assert!(holder.stdout().contains("tidied"));
     }
 
+    fn pidof_finds_distlock_but_not_its_guard() {
+        let site = site(30);
+        // As a user with no capabilities, who sees no process but these.
+        let mut command = Command::new("unshare");
+        site.cluster.aim(&mut command);
+        command.args(["--user", "--map-user=1000", "--map-group=1000", "--pid", "--kill-child", "--mount-proc"]);
+        let mut run = site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "pidof", "distlock"]));
+        run.assert_exits(0);
+        assert_eq!(run.numbers(), [1]);
+    }
+
     fn it_works_as_pid_1() {
         let site = site(30);
         // Without its own /proc, the numbers there are those of the namespace outside.

@@ -13,7 +13,7 @@ use super::site;
 use crate::harness::{DISTLOCK, eventually};
 
 live! {
-    fn the_command_reads_the_terminal_and_heeds_its_keys() {
+    fn a_waiter_shows_its_place_and_then_the_command_has_the_terminal_and_its_keys() {
         let site = site(30);
         let script = "n=0; trap 'n=$((n + 1)); echo interrupts=$n' INT; echo ready
             while :; do read line && echo got=$line-$n; [ \"$line\" = quit ] && exit 4; done";
@@ -22,7 +22,7 @@ live! {
         let pty = nix::pty::openpty(None, None).unwrap();
         let mut shell = Command::new("bash");
         site.cluster.aim(&mut shell);
-        shell.args(["--norc", "-i"]).current_dir(&site.folder).env("HISTFILE", "/dev/null");
+        shell.args(["--norc", "-i"]).current_dir(&site.folder).env("HISTFILE", "/dev/null").env("TERM", "xterm");
         shell.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave);
         // SAFETY: both are plain system calls.
         unsafe { shell.pre_exec(|| Ok(nix::errno::Errno::result(libc::setsid().min(libc::ioctl(0, libc::TIOCSCTTY, 0))).map(drop)?)) };
@@ -42,7 +42,13 @@ live! {
             eventually(&format!("the screen shows {expected}"), || screen.lock().unwrap().contains(expected));
         };
 
-        press(&format!("{DISTLOCK} run -n {} a -- sh script\n", site.namespace), "ready");
+        ["holder", "waiter"].into_iter().for_each(|name| site.claim(name, serde_json::json!({"lock": "a"})));
+        press(&format!("{DISTLOCK} run -n {} a -- sh script\n", site.namespace), "place 2 of 2");
+        site.must("delete dclaim/waiter");
+        press("", "place 1 of 1");
+        screen.lock().unwrap().clear();
+        site.must("delete dclaim/holder");
+        eventually("the command starts on an erased line", || screen.lock().unwrap().contains("\x1b[2Kready"));
         press("one\n", "got=one-0");
         press("\x03", "interrupts=1");
         press("\x1a", "Stopped");

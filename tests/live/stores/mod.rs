@@ -8,6 +8,6 @@ mod overall;
 
 pub mod redis;
 
-mod sql;
+pub mod sql;
 
 mod zookeeper;

@@ -17,7 +17,7 @@ mod logins;
 mod outages;
 mod pgbouncer;
 mod rivals;
-mod servers;
+pub mod servers;
 mod tables;
 
 use std::sync::LazyLock;

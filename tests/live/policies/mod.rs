@@ -1,0 +1,5 @@
+//! Who may hold a lock, with whom, for how long and how often.
+
+mod limits;
+mod once;
+mod sharing;
