@@ -59,6 +59,15 @@ impl Lease {
         self.deadline() - self.grace()
     }
 
+    /// Between tries to get a holder's heartbeat through, when the last good one is this old. It shrinks with the time
+    /// that is left, so that a server which comes back to a crowd serves the most urgent first.
+    pub fn retry_interval(self, age: Duration) -> Duration {
+        match self.stop_after().checked_sub(age) {
+            Some(left) => (left / 4).clamp(Duration::from_millis(200), Duration::from_secs(60)),
+            None => self.grace() / 2,
+        }
+    }
+
     /// The longest outage that disturbs no holder, however badly it is timed.
     pub fn outage_margin(self) -> Duration {
         self.stop_after() - self.heartbeat_interval()

@@ -227,7 +227,9 @@ pub fn claim_to_read(ledger: &Ledger, roster: &Roster, timer: &Timer) -> Option<
         let is_due = roster.get(uid).map_or(!roster.is_gone(uid), |entry| {
             holder.beats()
                 && timer.passed(entry.heard + lease.recent())
-                && timer.elapsed(entry.last_read, lease.grace() / 8)
+                && entry
+                    .last_read
+                    .is_none_or(|at| timer.passed(at + lease.retry_interval(at.saturating_duration_since(entry.heard))))
         });
         is_due.then(|| Reference { name: name.clone(), uid: uid.clone() })
     });

@@ -37,7 +37,10 @@ impl Arbiter {
         holders::review(&mut draft, lock, &self.roster, &mut self.vigil, timer);
         let (admission, waiting) = self.admit(&mut draft, lock, timer);
         draft.last_fencing_token = draft.last_fencing_token.max(self.custody.highest_token);
-        report::advance_expiry(&mut draft, &self.roster, &self.vigil, &self.custody, timer);
+        if timer.elapsed(self.api_returned, lock.lease().grace() / 2) {
+            // After an outage, every lock's renewals go before any lock's report of them.
+            report::advance_expiry(&mut draft, &self.roster, &self.vigil, &self.custody, timer);
+        }
         report::summarize(&mut draft, lock, &self.custody, waiting, timer);
         if !timer.elapsed(self.foreign_write, COURTESY) {
             let (conditions, store) = (lock.ledger.conditions.clone(), lock.ledger.store.clone());

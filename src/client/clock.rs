@@ -17,6 +17,11 @@ impl Moment {
         Self(clock_gettime(ClockId::CLOCK_BOOTTIME).expect("every Linux has this clock").into())
     }
 
+    /// How long after `earlier` this is; zero if it is before it.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+
     pub fn has_passed(self) -> bool {
         Self::now() >= self
     }

@@ -149,6 +149,7 @@ impl Contender {
             let state = states.borrow_and_update().clone();
             let is_waiting = state.phase == Phase::Waiting;
             match (&state.phase, &state.error) {
+                (Phase::TurnedAway(why), _) => return Err(Error::GaveUp(Obstacle::Busy(why.clone()))),
                 (Phase::Done, _) => return Err(self.already_done()),
                 (Phase::Ended(_), _) if state.is_forced => return Err(Error::Dismissed),
                 (_, Some(error)) if is_final(error, &state) => return Err(error.clone().into()),

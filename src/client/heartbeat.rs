@@ -1,6 +1,6 @@
 //! Keeps one claim alive in the background, and turns the operator's echoes into terms.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{
@@ -39,6 +39,8 @@ pub enum Phase {
     Unanswered,
     Waiting,
     NoLock,
+    /// The queue has no room for it, in the operator's words.
+    TurnedAway(String),
     /// Its `once` ID has succeeded under another claim.
     Done,
     Granted(Terms),
@@ -119,10 +121,16 @@ impl Heart {
 
     fn next_call(&self) -> Moment {
         let regular = self.last_sent + self.lease.heartbeat_interval();
-        let is_holding = matches!(self.state.borrow().phase, Phase::Granted(_));
-        let is_worried = self.stored < self.last_number || is_holding && self.state.borrow().unanswered.is_some();
-        let retry = (self.lease.duration() / 60).clamp(Duration::from_millis(200), transport::CALL_DEADLINE);
-        if is_worried { regular.min(self.last_call + retry) } else { regular }
+        let (state, is_unstored) = (self.state.borrow(), self.stored < self.last_number);
+        let retry = match &state.phase {
+            Phase::Granted(terms) if is_unstored || state.unanswered.is_some() => {
+                self.lease.retry_interval(self.last_call.since(terms.sent))
+            }
+            // A waiter has nothing to lose, so it does not add to the load of a slow server.
+            _ if is_unstored && self.calls.is_empty() => self.lease.heartbeat_interval() / 4,
+            _ => return regular,
+        };
+        regular.min(self.last_call + retry)
     }
 
     /// Earlier calls are left running: one may hang on a dead connection, or be about to get through a slow server.
@@ -187,6 +195,7 @@ impl Heart {
             (_, Some(terms)) => Phase::Granted(terms),
             (Phase::Granted(_), None) if !answer.holds() => Phase::Ended(answer.message.clone()),
             _ if answer.reason == reason::WAITING => Phase::Waiting,
+            _ if answer.reason == reason::QUEUE_FULL => Phase::TurnedAway(answer.message.clone()),
             _ if answer.reason == reason::ALREADY_DONE => Phase::Done,
             _ if answer.reason == reason::LOCK_NOT_FOUND => Phase::NoLock,
             _ => return,
