@@ -30,7 +30,13 @@ impl Authority {
 
     /// An identity that is valid as a client, and as a server for `localhost` and `127.0.0.1`.
     pub fn issue(&self, common_name: &str) -> Result<Identity> {
-        let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+        self.issue_for(common_name, &[])
+    }
+
+    /// The same, and valid for these hosts too.
+    pub fn issue_for(&self, common_name: &str, hosts: &[&str]) -> Result<Identity> {
+        let hosts = ["localhost", "127.0.0.1"].iter().chain(hosts).map(|host| host.to_string());
+        let mut params = CertificateParams::new(hosts.collect::<Vec<_>>())?;
         params.distinguished_name.push(DnType::CommonName, common_name);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

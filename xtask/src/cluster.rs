@@ -14,6 +14,9 @@ use crate::process::{Server, output};
 use crate::programs::Program;
 use crate::{free_port, scratch};
 
+/// Where pods look for the API server: the first address of the Service range.
+pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
+
 /// Variables that would lead a Kubernetes client somewhere other than its kubeconfig says.
 const DETOURS: [&str; 11] = [
     "HTTP_PROXY",
@@ -43,6 +46,11 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the servers, and returns once the API server is ready.
     pub fn start() -> Result<Self> {
+        // No controller makes the default account, without which this plugin refuses every pod.
+        Self::start_with(&["--disable-admission-plugins=ServiceAccount"])
+    }
+
+    pub(crate) fn start_with(api_server_flags: &[&str]) -> Result<Self> {
         let kubectl = Program::Kubectl.path()?;
         let folder = scratch("cluster")?;
         let dir = folder.path();
@@ -55,7 +63,7 @@ impl Cluster {
 
         let (port, etcd_port) = (free_port()?, free_port()?);
         let etcd = start_etcd(dir, etcd_port)?;
-        let api_server = start_api_server(dir, port, etcd_port)?;
+        let api_server = start_api_server(dir, port, etcd_port, api_server_flags)?;
         let kubeconfig = write_kubeconfig(dir, port, &admin_token, "default")?;
         let cluster = Self { api_server, _etcd: etcd, port, admin_token, kubeconfig, kubectl, folder };
         cluster.wait_until_ready()?;
@@ -82,6 +90,14 @@ impl Cluster {
         self.aim(&mut command);
         command.env("HOME", self.folder.path());
         command
+    }
+
+    /// Helm, as the administrator.
+    pub fn helm(&self) -> Result<Command> {
+        let mut command = Program::Helm.command()?;
+        // Helm's own variables can name another cluster.
+        self.aim(command.env_clear().env("HOME", self.folder.path()));
+        Ok(command)
     }
 
     /// Points any Kubernetes client at this cluster, as the administrator.
@@ -136,6 +152,22 @@ impl Cluster {
         self.start_component("kube-controller-manager", command)
     }
 
+    /// Starts the controllers that make pods, and a scheduler to place them.
+    pub(crate) fn start_workload_controllers(&self) -> Result<[Server; 2]> {
+        let mut controllers = Program::KubeControllerManager.command()?;
+        controllers.arg("--root-ca-file").arg(self.folder.path().join("api-ca.crt"));
+        controllers.args(["--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=500"]).arg(
+            "--controllers=namespace,garbagecollector,serviceaccount,root-ca-cert-publisher,clusterrole-aggregation,\
+             deployment,replicaset,statefulset,job,cronjob,disruption,nodelifecycle,podgc",
+        );
+        let mut scheduler = Program::KubeScheduler.command()?;
+        scheduler.arg("--leader-elect=false");
+        Ok([
+            self.start_component("kube-controller-manager", controllers)?,
+            self.start_component("kube-scheduler", scheduler)?,
+        ])
+    }
+
     /// Applies the CRDs in `dir`, and waits until they are served.
     pub fn install_crds(&self, dir: impl AsRef<Path>) -> Result<()> {
         let mut apply = self.kubectl();
@@ -156,7 +188,7 @@ impl Cluster {
         self.wait_until_succeeds(&["get", "--raw=/api/v1/namespaces/default"])
     }
 
-    fn wait_until_succeeds(&self, args: &[&str]) -> Result<()> {
+    pub(crate) fn wait_until_succeeds(&self, args: &[&str]) -> Result<()> {
         let mut last_error = String::new();
         let succeeds = || {
             let result = output(self.kubectl().args(args).arg("--request-timeout=10s"));
@@ -202,7 +234,7 @@ fn start_etcd(dir: &Path, port: u16) -> Result<Server> {
     Ok(etcd)
 }
 
-fn start_api_server(dir: &Path, port: u16, etcd_port: u16) -> Result<Server> {
+fn start_api_server(dir: &Path, port: u16, etcd_port: u16, flags: &[&str]) -> Result<Server> {
     let mut command = Program::KubeApiserver.command()?;
     command.current_dir(dir).env_clear().args([
         &format!("--etcd-servers=https://127.0.0.1:{etcd_port}"),
@@ -223,16 +255,15 @@ fn start_api_server(dir: &Path, port: u16, etcd_port: u16) -> Result<Server> {
         "--service-account-key-file=accounts.crt",
         "--service-account-signing-key-file=accounts.key",
         "--service-cluster-ip-range=10.96.0.0/24",
-        // No controller makes the default account, without which this plugin refuses every pod.
-        "--disable-admission-plugins=ServiceAccount",
         "--profiling=false",
     ]);
+    command.args(flags);
     Server::spawn("kube-apiserver", command, &dir.join("kube-apiserver.log"))
 }
 
 fn write_certificates(dir: &Path, name: &str) -> Result<()> {
     let authority = Authority::new()?;
-    let identity = authority.issue(name)?;
+    let identity = authority.issue_for(name, &[SERVICE_ADDRESS])?;
     fs::write(dir.join(format!("{name}-ca.crt")), authority.ca_pem)?;
     fs::write(dir.join(format!("{name}.crt")), identity.cert_pem)?;
     Ok(fs::write(dir.join(format!("{name}.key")), identity.key_pem)?)

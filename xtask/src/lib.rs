@@ -2,10 +2,13 @@
 
 pub mod certs;
 pub mod cluster;
+pub mod image;
+pub mod node;
 mod ports;
 pub mod process;
 pub mod programs;
 pub mod proxy;
+pub mod sandbox;
 mod scratch;
 
 pub use ports::free_port;

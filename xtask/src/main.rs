@@ -1,4 +1,4 @@
-//! `cargo xtask`: the demo and the full test run.
+//! `cargo xtask`: the demo, the image and the full test run.
 
 mod tasks;
 
@@ -29,8 +29,13 @@ enum Task {
         #[arg(long)]
         keep: bool,
     },
-    /// Run every test, including those that need real servers
+    /// Build the image from a release binary, and check its size (needs root)
+    Image,
+    /// Run every test, including those that need real servers and, as root, a real kubelet
     Test {
+        /// Fail, rather than leave out the tests on a real kubelet, where they cannot run
+        #[arg(long)]
+        require_kubelet: bool,
         /// Passed to the test programs: a name filter, --nocapture, --test-threads=N
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
@@ -42,7 +47,8 @@ fn main() -> ExitCode {
     let result = match arguments.task {
         _ if !arguments.supervised => tasks::supervisor::run(),
         Task::Demo { keep } => tasks::demo::run(keep).map(|()| ExitCode::SUCCESS),
-        Task::Test { args } => tasks::test::run(&args).map(|never| match never {}),
+        Task::Image => tasks::image::run().map(|()| ExitCode::SUCCESS),
+        Task::Test { require_kubelet, args } => tasks::test::run(require_kubelet, &args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

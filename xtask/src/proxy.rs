@@ -37,7 +37,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(target_port: u16) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        Self::on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, target_port)
+    }
+
+    /// `listener` may belong to another network namespace. The target is on this one's loopback.
+    pub(crate) fn on(listener: TcpListener, target_port: u16) -> Result<Self> {
         let proxy =
             Self { port: listener.local_addr()?.port(), listener: listener.try_clone()?, shared: Arc::default() };
         let shared = proxy.shared.clone();

@@ -1,6 +1,7 @@
 //! The programs that the demo and the tests run: taken from `PATH` if usable, else installed into a cache folder.
 
 mod cache;
+mod containers;
 mod libraries;
 mod probe;
 
@@ -13,6 +14,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, anyhow};
 
 use cache::Package;
+pub use containers::ContainerTools;
 pub use libraries::{java_classpath, libfaketime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +24,10 @@ pub enum Program {
     KubeScheduler,
     KubeControllerManager,
     Kubectl,
+    Kubelet,
+    Helm,
+    Coredns,
+    Promtool,
     RedisServer,
     RedisCli,
     ValkeyServer,
@@ -42,12 +48,16 @@ pub enum Program {
 use Program::*;
 
 impl Program {
-    pub const ALL: [Program; 18] = [
+    pub const ALL: [Program; 22] = [
         Etcd,
         KubeApiserver,
         KubeScheduler,
         KubeControllerManager,
         Kubectl,
+        Kubelet,
+        Helm,
+        Coredns,
+        Promtool,
         RedisServer,
         RedisCli,
         ValkeyServer,
@@ -128,6 +138,10 @@ impl Program {
             KubeScheduler => "kube-scheduler",
             KubeControllerManager => "kube-controller-manager",
             Kubectl => "kubectl",
+            Kubelet => "kubelet",
+            Helm => "helm",
+            Coredns => "coredns",
+            Promtool => "promtool",
             RedisServer => "redis-server",
             RedisCli => "redis-cli",
             ValkeyServer => "valkey-server",
@@ -149,6 +163,10 @@ impl Program {
             Etcd => Package::Conda(&["etcd=3.4.16"]),
             KubeApiserver | KubeScheduler | KubeControllerManager => Package::Conda(&["kubernetes-server=1.34.3"]),
             Kubectl => Package::Conda(&["kubernetes-client=1.34.3"]),
+            Kubelet => Package::Conda(&["kubernetes-node=1.34.3"]),
+            Helm => Package::Conda(&["kubernetes-helm=4.2.0"]),
+            Coredns => Package::Conda(&["coredns=1.8.4"]),
+            Promtool => Package::Debian(&["prometheus"]),
             RedisServer | RedisCli => Package::Conda(&["redis-server=8.8.0"]),
             ValkeyServer => Package::Conda(&["valkey-server=9.1.0"]),
             Postgres | Initdb | Psql => Package::Conda(&["postgresql=18.6"]),

@@ -18,6 +18,7 @@ pub(super) fn check(program: Program, located: &Located) -> Result<()> {
         Mysqld | Mariadbd => &["--no-defaults", "--version"],
         // A shell script with no harmless flag that succeeds.
         MariadbInstallDb => return Ok(()),
+        Helm => &["version", "--short"],
         Java => &["--list-modules"],
         Python => &["-c", "import redis"],
         _ => &["--version"],
@@ -31,6 +32,9 @@ fn accepts(program: Program, answer: &str) -> bool {
     match program {
         Etcd => version(answer) >= Some((3, 4)),
         KubeApiserver | KubeScheduler | KubeControllerManager | Kubectl => version(answer) >= Some((1, 32)),
+        // A later kubelet refuses cgroup v1, and needs a newer containerd than Debian's.
+        Kubelet => version(answer).is_some_and(|version| ((1, 32)..=(1, 34)).contains(&version)),
+        Helm => version(answer) >= Some((3, 14)),
         RedisServer => answer.starts_with("Redis server") && version(answer) >= Some((7, 0)),
         RedisCli => answer.starts_with("redis-cli"),
         Mysqld => !answer.contains("MariaDB"),

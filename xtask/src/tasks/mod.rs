@@ -1,6 +1,7 @@
 //! What the `xtask` command does.
 
 pub mod demo;
+pub mod image;
 pub mod supervisor;
 pub mod test;
 

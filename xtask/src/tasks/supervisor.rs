@@ -1,4 +1,4 @@
-//! Runs a task in a child process, and removes every process and file that it leaves, however it ends.
+//! Runs a task in a child process, and removes every process, cgroup and file that it leaves, however it ends.
 
 use std::env;
 use std::io::ErrorKind;
@@ -12,7 +12,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, wait, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 use xtask::process::{descendants, die_with_this_thread};
-use xtask::{SCRATCH_VARIABLE, scratch};
+use xtask::{SCRATCH_VARIABLE, sandbox, scratch};
 
 pub fn run() -> Result<ExitCode> {
     let signals = awaited_signals()?;
@@ -33,6 +33,7 @@ pub fn run() -> Result<ExitCode> {
     };
     let code = wait_for(child, &signals);
     end_descendants();
+    sandbox::remove_abandoned_cgroups();
     match folder.close() {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error).context("cannot remove the scratch folder"),
         _ => code.map(ExitCode::from),

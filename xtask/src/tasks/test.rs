@@ -1,23 +1,43 @@
 //! `cargo xtask test`.
 
-use std::convert::Infallible;
-use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use xtask::process::die_with_this_thread;
 use xtask::programs::{Program, java_classpath, libfaketime};
+use xtask::sandbox::Sandbox;
 
-/// Becomes `cargo test`, so it returns only on failure.
-pub fn run(args: &[String]) -> Result<Infallible> {
+pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
+    let obstacle = match Sandbox::start() {
+        Err(error) if require_kubelet => return Err(error).context("the tests on a real kubelet cannot run"),
+        started => started.err(),
+    };
+    let warn = || {
+        if let Some(obstacle) = &obstacle {
+            let rule = "!".repeat(100);
+            eprintln!("\n{rule}\nNOT RUN: the tests of pods, the image and the chart on a real kubelet.");
+            eprintln!("{obstacle:#}\n{rule}\n");
+        }
+    };
+    warn();
+
     // Up front, so that no test spends its deadline on a download.
     for program in Program::ALL {
-        program.path()?;
+        if obstacle.is_none() || !matches!(program, Program::Kubelet | Program::Coredns) {
+            program.path()?;
+        }
     }
     java_classpath()?;
     libfaketime()?;
 
     let mut command = super::cargo("test");
     command.args(["--workspace", "--no-fail-fast", "--"]).args(default_flags(args)).args(args);
-    Err(command.exec()).context("cannot run cargo")
+    command.args(obstacle.is_some().then_some("--skip=as_root::"));
+    die_with_this_thread(&mut command, Signal::SIGKILL);
+    let status = command.status().context("cannot run cargo")?;
+    warn();
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// The test harness refuses a flag given twice, so each default yields to the user's own.
