@@ -1,20 +1,38 @@
-//! The roles and the admission policy in `deploy/`.
+//! The chart's roles and its tenancy policy.
 
 use std::{path::PathBuf, sync::Once};
 
 use serde_json::json;
+use xtask::process::output;
 
 use crate::{
     harness::{CLUSTER, Site, eventually},
     stores::redis::Redis,
 };
 
+/// The chart's name for the operator's ClusterRole, in a release `distlock` in the namespace `default`.
+const OPERATOR_ROLE: &str = "default:distlock";
+
+/// Applies the roles and the tenancy policy, as the chart renders them.
+fn deploy(site: &Site) {
+    let mut helm = site.cluster.helm().unwrap();
+    helm.args(["template", "distlock", concat!(env!("CARGO_MANIFEST_DIR"), "/charts/distlock")]);
+    helm.args(["--set=image.repository=unused", "--kube-version=1.32.0"]);
+    helm.args(
+        ["operator-rbac", "user-roles", "tenancy-policy"].map(|name| format!("--show-only=templates/{name}.yaml")),
+    );
+    let file = site.folder.path().join("chart.yaml");
+    std::fs::write(&file, output(&mut helm).unwrap()).unwrap();
+    output(site.cluster.kubectl().args(["apply", "--filename"]).arg(file)).unwrap();
+}
+
 /// A kubeconfig for a new account with this ClusterRole in the site's namespace.
 fn account(site: &Site, role: &str) -> PathBuf {
     static DEPLOYED: Once = Once::new();
-    DEPLOYED.call_once(|| _ = site.must(concat!("apply --filename=", env!("CARGO_MANIFEST_DIR"), "/deploy")));
-    site.must(&format!("create rolebinding {role} --clusterrole={role} --serviceaccount={}:{role}", site.namespace));
-    site.cluster.kubeconfig_for(&site.namespace, role).unwrap()
+    DEPLOYED.call_once(|| deploy(site));
+    let name = role.replace(':', "-");
+    site.must(&format!("create rolebinding {name} --clusterrole={role} --serviceaccount={}:{name}", site.namespace));
+    site.cluster.kubeconfig_for(&site.namespace, &name).unwrap()
 }
 
 /// An account that can do an operator's work on the lock `a`, but cannot see who leads.
@@ -31,7 +49,7 @@ pub fn operator_without_election(site: &Site) -> PathBuf {
 live! {
     fn the_roles_are_enough() {
         let (site, redis) = (Site::without_operator(&CLUSTER), Redis::start());
-        let (operator, contender) = (account(&site, "distlock-operator"), account(&site, "distlock-contender"));
+        let (operator, contender) = (account(&site, OPERATOR_ROLE), account(&site, "distlock-contender"));
         site.start_operator(|command| _ = command.env("KUBECONFIG", operator));
         site.secret("s", &[("url", &redis.url())]);
         site.lock("l", json!({"holderPolicy": {"holder": "first"}}));

@@ -1,8 +1,16 @@
-# Keeps a lock's author from using the operator to reach a Secret or a Lease that is closed to them.
+{{- /*
+Keeps a lock's author from using the operator to reach a Secret or a Lease that is closed to them.
+It outlasts the release as the CRDs do: the next operator would act on a lock that was written in between.
+*/}}
+{{- if .Values.policies.tenancy }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: tenancy.distlock.dev
+  labels: {{- include "distlock.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -49,6 +57,11 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: tenancy.distlock.dev
+  labels: {{- include "distlock.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false
 spec:
   policyName: tenancy.distlock.dev
   validationActions: [Deny]
+{{- end }}
