@@ -1,5 +1,7 @@
 //! Each store's servers, its line in the conformance suite, and what is particular to it.
 
+mod examples;
+
 pub mod lease;
 
 mod memcached;

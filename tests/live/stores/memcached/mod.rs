@@ -1,6 +1,6 @@
 mod items;
 mod security;
-mod server;
+pub mod server;
 
 use self::server::SHARED;
 

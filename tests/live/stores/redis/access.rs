@@ -12,13 +12,13 @@ const CLUSTER_RIGHTS: &str = "+cluster|slots +cluster|info +asking";
 const SENTINEL_RIGHTS: &str = "+sentinel|master +sentinel|get-master-addr-by-name";
 
 /// A private CA, for servers that demand a client certificate on a second port.
-struct Pki {
+pub struct Pki {
     authority: Authority,
     folder: TempDir,
 }
 
 impl Pki {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (authority, folder) = (Authority::new().unwrap(), xtask::scratch("pki").unwrap());
         let identity = authority.issue("redis").unwrap();
         for (name, pem) in [("ca", &authority.ca_pem), ("cert", &identity.cert_pem), ("key", &identity.key_pem)] {
@@ -27,7 +27,7 @@ impl Pki {
         Self { authority, folder }
     }
 
-    fn settings(&self, tls_port: u16) -> String {
+    pub fn settings(&self, tls_port: u16) -> String {
         let folder = self.folder.path().display();
         format!(
             "tls-port {tls_port}\ntls-ca-cert-file {folder}/ca\ntls-cert-file {folder}/cert\ntls-key-file {folder}/key\n"
@@ -40,7 +40,7 @@ impl Pki {
         (Redis::with(&(self.settings(port) + settings)), port)
     }
 
-    fn client(&self) -> Tls {
+    pub fn client(&self) -> Tls {
         let identity = self.authority.issue("operator").unwrap();
         Tls { ca: Some(self.authority.ca_pem.clone()), identity: Some((identity.cert_pem, identity.key_pem)) }
     }

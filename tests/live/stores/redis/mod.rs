@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod examples;
 mod redlock;
 mod replicas;
 mod rival;

@@ -2,7 +2,7 @@ mod curator;
 mod nodes;
 mod outages;
 mod security;
-mod servers;
+pub mod servers;
 mod sessions;
 
 use self::servers::{ENSEMBLE, SINGLE};

@@ -1,0 +1,46 @@
+# Two pods take turns. Each waits on its node in an init container, and holds the lock until it has ended.
+# Put in the name of the distlock image that you pushed.
+apiVersion: distlock.dev/v1alpha1
+kind: DistributedLock
+metadata:
+  name: imports
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: imports
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: imports
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: distlock-contender}
+subjects: [{kind: ServiceAccount, name: imports}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: imports
+spec:
+  completions: 2
+  parallelism: 2
+  template:
+    metadata:
+      labels:
+        distlock.dev/lock: imports
+    spec:
+      serviceAccountName: imports
+      restartPolicy: Never
+      initContainers:
+        - name: lock
+          image: registry.example.com/distlock:0.1.0
+          args: [wait, imports]
+      containers:
+        - name: work
+          image: busybox:1.37
+          command: [sh, -c, "echo start $DISTLOCK_FENCING_TOKEN; sleep 2; echo end"]
+          env:
+            - name: DISTLOCK_FENCING_TOKEN
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['distlock.dev/fencing-token']

@@ -1,0 +1,172 @@
+//! Pods end in every way; the operator stops, crashes, is upgraded and is uninstalled; the kubelet stops.
+
+use std::{
+    fs,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use distlock::api::{DistributedLock, LockClaim};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use nix::sys::signal::{Signal, kill};
+use serde_json::{Value, json};
+use xtask::process::output;
+
+use crate::{
+    bed::{self, CHART, HOME, NODE},
+    chart::{OPERATOR, may},
+    endings::{self, Case},
+    harness::{Contender, eventually, is_alive, unique},
+    scene::*,
+    turns::{Way, contend_by},
+};
+
+/// Checks that the pod holds on, then forces its release or deletes its claim, and checks that it is waited out.
+fn outlast_the_kubelet(scene: &Scene, mut successor: Contender, is_forced: bool) {
+    scene.assert_holds_for(SHORT_GRACE + LEASE_SECONDS + 1);
+    assert!(!successor.has_started());
+
+    let (claim, start) = (scene.status(LOCK).holders[0].claim.clone().unwrap(), Instant::now());
+    if is_forced {
+        output(&mut scene.distlock("release", &[&claim, "--force"])).unwrap();
+    } else {
+        scene.delete::<LockClaim>(&claim);
+    }
+    successor.token();
+    assert!(start.elapsed() >= Duration::from_secs((SHORT_GRACE + LEASE_SECONDS) as u64), "{:?}", start.elapsed());
+    successor.assert_exits(0);
+}
+
+/// Signals the leader, and prints how long it is until another operator grants a lock.
+fn depose_leader(scene: &Scene, signal: Signal) {
+    let (leader, lock) = (bed::leader(), unique());
+    let (process, start) = (bed::process(&leader), Instant::now());
+    kill(process, signal).unwrap();
+    if signal != Signal::SIGSTOP {
+        eventually("the leader has ended", || !is_alive(process.as_raw().into()));
+    }
+    scene.lock(&lock, json!({"holderPolicy": {"holder": "next"}}));
+    scene.until(&lock, |status| status.holder.is_some());
+    eprintln!("the first grant came {:.2?} after the leader's {signal}", start.elapsed());
+    if signal == Signal::SIGSTOP {
+        assert_ne!(bed::leader().uid(), leader.uid());
+        kill(process, Signal::SIGKILL).unwrap();
+    }
+    // A new pod, because a container that is restarted again and again is held back.
+    bed::kubectl(&format!("delete pod {}", leader.name_any()));
+    bed::kubectl("rollout status deployment/distlock --timeout=90s");
+}
+
+/// A copy of the chart whose CRD has one more short name.
+fn next_chart(scene: &Scene) -> String {
+    let chart = scene.folder.path().join("chart");
+    output(Command::new("cp").args(["-r", CHART]).arg(&chart)).unwrap();
+    let crd = chart.join("definitions/distributedlocks.yaml");
+    fs::write(&crd, fs::read_to_string(&crd).unwrap().replace("    - dlock\n", "    - dlock\n    - newer\n")).unwrap();
+    chart.display().to_string()
+}
+
+as_root! { alone:
+    fn each_ending_while_the_operator_watches() {
+        side_by_side(endings::ALL, |ending| Case::set_up(ending, true).begin().finish());
+    }
+
+    fn each_ending_while_the_operator_is_down() {
+        let cases = side_by_side(endings::ALL, |ending| Case::set_up(ending, false));
+        bed::stop_operators();
+        let cases = side_by_side(cases, Case::begin);
+        bed::install(CHART, &[]);
+        side_by_side(cases, Case::finish);
+    }
+
+    fn a_stopped_kubelet_proves_nothing_so_its_pod_holds_until_a_person_acts() {
+        // No pod can start without the kubelet, so the operators of this test run outside the node.
+        let [watched, unwatched] = [(); 2].map(|()| Scene::with_lock());
+        let successors = [&watched, &unwatched].map(|scene| {
+            scene.start_holder("holder", scene.template(SHORT_GRACE));
+            scene.until_pod("holder", "it runs", |pod| pod["status"]["phase"] == "Running");
+            scene.queue_successor()
+        });
+        watched.start_operator(|_| {});
+        bed::stop_operators();
+        NODE.kubelet().freeze().unwrap();
+        watched.tell("holder", "exit 0");
+        unwatched.tell("holder", "exit 0");
+        unwatched.delete::<Pod>("holder");
+        unwatched.start_operator(|_| {});
+
+        let cases = [(watched, false), (unwatched, true)].into_iter().zip(successors);
+        let cases: Vec<_> = cases.map(|((scene, is_forced), successor)| thread::spawn(move || {
+            outlast_the_kubelet(&scene, successor, is_forced)
+        })).collect();
+        cases.into_iter().for_each(|case| case.join().unwrap());
+    }
+
+    fn an_upgrade_and_the_loss_of_a_leader_disturb_no_holder() {
+        let redis = Redis::start();
+        let (on_redis, on_lease) = (redis.backend(), json!({"kubernetes": {}}));
+        let ways = [(Way::Gate, &on_redis), (Way::Run, &on_redis), (Way::InitContainer, &on_lease), (Way::Run, &on_lease)];
+        let holders = side_by_side(ways, |(way, backend)| {
+            let scene = Scene::new();
+            scene.allow_contending();
+            scene.lock(LOCK, json!({"backend": backend, "leaseDurationSeconds": 20}));
+            (scene.start_holder("holder", contend_by(way, scene.template(LONG_GRACE))), scene)
+        });
+
+        let (scene, old_pods) = (Scene::new(), bed::operators());
+        bed::install(&next_chart(&scene), &["--set=log.format=json"]);
+        assert!(bed::operators().iter().all(|pod| old_pods.iter().all(|old| old.uid() != pod.uid())));
+        assert!(bed::kubectl("get crd distributedlocks.distlock.dev --output=jsonpath={.spec.names}").contains("newer"));
+        let log = NODE.log(HOME, &bed::leader().name_any());
+        assert!(!log.is_empty() && log.iter().all(|(_, line)| line.parse::<Value>().is_ok_and(|it| it.is_object())), "{log:?}");
+
+        // A frozen leader is what the others see of a dead node.
+        for signal in [Signal::SIGSTOP, Signal::SIGKILL, Signal::SIGTERM] {
+            depose_leader(&scene, signal);
+        }
+        for (token, scene) in holders {
+            scene.until_renewed(LOCK, 1);
+            assert_eq!(json!(scene.status(LOCK).fencing_token), token.to_string());
+            scene.tell("holder", "echo still here");
+            scene.until_printed("holder", "still here");
+        }
+    }
+
+    fn uninstalling_hangs_no_namespace_and_a_new_release_carries_on() {
+        let [doomed, kept] = [(); 2].map(|()| Scene::with_lock());
+        for scene in [&doomed, &kept] {
+            scene.start("holder", scene.template(LONG_GRACE));
+            scene.until(LOCK, |status| status.holder.is_some());
+            scene.start("waiter", scene.template(LONG_GRACE));
+        }
+        let token = kept.token("holder");
+        let finalizers = |scene: &Scene| scene.get::<DistributedLock>(LOCK).unwrap().finalizers().len();
+        assert_eq!(finalizers(&doomed), 1);
+
+        bed::helm(&["uninstall", "distlock", "--timeout=90s"]);
+        assert_eq!(finalizers(&doomed), 0);
+        doomed.must(&format!("delete namespace {} --timeout=90s", doomed.namespace));
+        assert_eq!(bed::kubectl("get all,serviceaccounts,roles --selector=app.kubernetes.io/name=distlock --output=name"), "");
+        assert!(!bed::kubectl("get clusterroles,clusterrolebindings --output=name").contains("distlock"));
+        bed::kubectl("get validatingadmissionpolicybinding tenancy.distlock.dev");
+
+        // The new release serves named namespaces only.
+        let other = Scene::with_lock();
+        other.claim("ignored", json!({"lock": LOCK}));
+        bed::install(CHART, &[&format!("--set=watchNamespaces={{{}}}", kept.namespace)]);
+        kept.assert_holds_for(LEASE_SECONDS);
+        assert_eq!((json!(kept.status(LOCK).fencing_token), finalizers(&kept)), (json!(token.to_string()), 1));
+        kept.tell("holder", "exit 0");
+        assert!(kept.token("waiter") > token);
+        assert_eq!(other.status(LOCK).observed_generation, -1);
+        assert!(!may(&other, OPERATOR, "get secrets") && !may(&other, OPERATOR, "delete pods"));
+
+        // Its Role goes with a namespace, perhaps before the lock does.
+        kept.lock("standing", json!({"holderPolicy": {"holder": "me"}}));
+        kept.until("standing", |status| status.holder.is_some());
+        kept.must(&format!("delete namespace {} --timeout=90s", kept.namespace));
+        bed::helm(&["uninstall", "distlock", "--timeout=90s"]);
+    }
+}
