@@ -45,12 +45,11 @@ pub const ALL: [Ending; 11] = [
     Readiness,
 ];
 
-/// A pod that holds the lock, and a successor that waits.
+/// A pod that holds the lock, and is about to end.
 pub struct Case {
     ending: Ending,
     token: i64,
     uid: String,
-    successor: Contender,
     scene: Scene,
 }
 
@@ -101,7 +100,12 @@ impl Case {
         scene.until(LOCK, |status| json!(status.holders[0])["node"] == xtask::node::NAME);
         scene.until_pod(POD, "it runs", |pod| pod["status"]["phase"] == "Running");
         assert!(scene.is_at_work());
-        Self { ending, token, uid, successor: scene.queue_successor(), scene }
+        Self { ending, token, uid, scene }
+    }
+
+    /// The successor dies with the thread that calls this.
+    pub fn queue_successor(&self) -> Contender {
+        self.scene.queue_successor()
     }
 
     /// Needs no operator. Some pods are left at work.
@@ -151,20 +155,20 @@ impl Case {
         self
     }
 
-    pub fn finish(mut self) {
+    pub fn finish(self, mut successor: Contender) {
         let scene = &self.scene;
         if let CompletionAfterARestart | CompletionBeforeItsSidecar | SlowTermination | CompletionWithoutTheLabel =
             self.ending
         {
             scene.assert_holds_for(LEASE_SECONDS + 1);
-            assert!(scene.is_at_work() && !self.successor.has_started());
+            assert!(scene.is_at_work() && !successor.has_started());
             scene.tell(POD, "exit 0");
         }
 
-        let [workers, token] = self.successor.numbers()[..] else { panic!("{}", self.successor.stdout()) };
+        let [workers, token] = successor.numbers()[..] else { panic!("{}", successor.stdout()) };
         assert_eq!(workers > 0, self.ending == Readiness, "{workers} processes lived at the next grant");
         assert!(token > self.token);
-        self.successor.assert_exits(0);
+        successor.assert_exits(0);
 
         match self.ending {
             RecreationByAStatefulSet => {

@@ -70,15 +70,25 @@ fn next_chart(scene: &Scene) -> String {
 
 as_root! { alone:
     fn each_ending_while_the_operator_watches() {
-        side_by_side(endings::ALL, |ending| Case::set_up(ending, true).begin().finish());
+        side_by_side(endings::ALL, |ending| {
+            let case = Case::set_up(ending, true);
+            let successor = case.queue_successor();
+            case.begin().finish(successor);
+        });
     }
 
     fn each_ending_while_the_operator_is_down() {
         let cases = side_by_side(endings::ALL, |ending| Case::set_up(ending, false));
+        let successors: Vec<_> = cases.iter().map(Case::queue_successor).collect();
         bed::stop_operators();
         let cases = side_by_side(cases, Case::begin);
         bed::install(CHART, &[]);
-        side_by_side(cases, Case::finish);
+        thread::scope(|scope| {
+            for (case, successor) in cases.into_iter().zip(successors) {
+                let thread = thread::Builder::new().name(format!("{case:?}"));
+                thread.spawn_scoped(scope, || case.finish(successor)).unwrap();
+            }
+        });
     }
 
     fn a_stopped_kubelet_proves_nothing_so_its_pod_holds_until_a_person_acts() {
@@ -97,11 +107,11 @@ as_root! { alone:
         unwatched.delete::<Pod>("holder");
         unwatched.start_operator(|_| {});
 
-        let cases = [(watched, false), (unwatched, true)].into_iter().zip(successors);
-        let cases: Vec<_> = cases.map(|((scene, is_forced), successor)| thread::spawn(move || {
-            outlast_the_kubelet(&scene, successor, is_forced)
-        })).collect();
-        cases.into_iter().for_each(|case| case.join().unwrap());
+        let [first, second] = successors;
+        thread::scope(|scope| {
+            scope.spawn(move || outlast_the_kubelet(&watched, first, false));
+            outlast_the_kubelet(&unwatched, second, true);
+        });
     }
 
     fn an_upgrade_and_the_loss_of_a_leader_disturb_no_holder() {
