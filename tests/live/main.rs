@@ -31,6 +31,7 @@ macro_rules! on_lease_and_redis {
     )*};
 }
 
+mod chaos;
 mod cli;
 mod examples;
 mod harness;

@@ -1,6 +1,7 @@
 //! Starts the real servers that the demo and the tests need, on loopback, and ends them with their starter.
 
 pub mod certs;
+pub mod chaos;
 pub mod cluster;
 pub mod image;
 pub mod node;

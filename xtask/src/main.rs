@@ -23,6 +23,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Run the lost-update workload on every backend under real faults, and check the history
+    Chaos(xtask::chaos::Options),
     /// Start a throwaway cluster and show three contenders taking turns
     Demo {
         /// Leave the cluster up until Ctrl-C, and print how to use it
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.task {
         _ if !arguments.supervised => tasks::supervisor::run(),
+        Task::Chaos(_) => tasks::chaos::run(),
         Task::Demo { keep } => tasks::demo::run(keep).map(|()| ExitCode::SUCCESS),
         Task::Image => tasks::image::run().map(|()| ExitCode::SUCCESS),
         Task::Test { require_kubelet, args } => tasks::test::run(require_kubelet, &args),

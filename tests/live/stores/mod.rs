@@ -4,7 +4,7 @@ mod examples;
 
 pub mod lease;
 
-mod memcached;
+pub mod memcached;
 
 mod overall;
 
@@ -12,4 +12,4 @@ pub mod redis;
 
 pub mod sql;
 
-mod zookeeper;
+pub mod zookeeper;

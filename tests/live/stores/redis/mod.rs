@@ -101,7 +101,7 @@ impl Redis {
         self.wait_until_up();
     }
 
-    fn launch(program: Program, settings: &str, args: &[&str]) -> Self {
+    pub fn launch(program: Program, settings: &str, args: &[&str]) -> Self {
         let (folder, port) = (xtask::scratch("redis").unwrap(), xtask::free_port().unwrap());
         let config = folder.path().join("redis.conf");
         fs::write(&config, format!("bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0\n{settings}\n"))

@@ -127,7 +127,7 @@ impl Instance {
         self.server.wait_until("a login", || self.try_admin().is_ok()).unwrap();
     }
 
-    fn start(engine: Engine, is_in_berlin: bool) -> Self {
+    pub fn start(engine: Engine, is_in_berlin: bool) -> Self {
         let (folder, port) = (scratch("sql").unwrap(), free_port().unwrap());
         let dir = folder.path();
         let identity = AUTHORITY.issue("database").unwrap();

@@ -1,0 +1,110 @@
+//! The lost-update workload under real faults, and the soak. `cargo xtask chaos` runs them at full length.
+//!
+//! Each backend has a lane: a store, and two clusters that share one key in it. `worker`s update the `resource` under
+//! `distlock run` while the `nemesis` strikes. What happens goes into a `history`, for `check` to judge.
+
+mod check;
+mod clock;
+mod excuse;
+mod fault;
+mod history;
+mod lane;
+mod leftovers;
+mod nemesis;
+mod operator;
+mod report;
+mod resource;
+mod round;
+mod soak;
+mod stores;
+mod worker;
+
+use std::{path::PathBuf, time::Duration};
+
+use xtask::chaos::Options;
+
+use self::{check::Anomaly, fault::Kind, round::Plan, stores::Backend};
+use crate::{
+    harness::{CLUSTER, DISTLOCK, OTHER_CLUSTER, start_cluster},
+    stores::sql::servers::Engine,
+};
+
+/// Short, so that many faults outlast it.
+const LEASE: Duration = Duration::from_secs(4);
+
+live! {
+    fn the_promises_hold_under_faults() {
+        let plan = match Options::inherited() {
+            None => short_round(),
+            Some((Options { soak: Some(minutes), binary, .. }, command)) => {
+                return soak::run(minutes, &binary.unwrap_or(DISTLOCK.into()), &command);
+            }
+            Some((options, command)) => full_round(options, command),
+        };
+        // Only the first cluster's API server is struck, so other tests can share the second.
+        let report = plan.run([&start_cluster(), &OTHER_CLUSTER]);
+        println!("{report}");
+        assert!(report.violations().is_empty(), "a promise was broken; the logs are in {}", plan.logs.display());
+    }
+
+    fn frozen_holders_lose_updates_unless_tokens_are_checked() {
+        let freeze = |checks_tokens| {
+            let (backends, kinds) = (vec![Backend::Lease], vec![Kind::FreezeHolder]);
+            let logs = logs(&format!("frozen-{checks_tokens}"));
+            Plan { backends, kinds, grants: 1, faults: 1, checks_tokens, logs, ..short_round() }.run([&CLUSTER; 2])
+        };
+        let (unchecked, checked) = std::thread::scope(|scope| {
+            let unchecked = scope.spawn(|| freeze(false));
+            let checked = freeze(true);
+            (unchecked.join().unwrap(), checked)
+        });
+        assert!(unchecked.count(Anomaly::LostDespiteToken) > 0 && !unchecked.violations().is_empty(), "{unchecked}");
+        assert!(checked.count(Anomaly::Overlap) > 0 && checked.count(Anomaly::LostUnguarded) > 0, "{checked}");
+        assert!(checked.count(Anomaly::LostDespiteToken) == 0 && checked.violations().is_empty(), "{checked}");
+    }
+}
+
+/// A dozen faults that differ with the seed. Two lanes are as many as stay responsive beside other tests.
+fn short_round() -> Plan {
+    Plan {
+        command: "cargo xtask test chaos".into(),
+        seed: fastrand::u64(..1_000_000),
+        backends: vec![Backend::Sentinel, Backend::Sql(Engine::Postgres, "UniqueRow")],
+        kinds: Kind::ALL.into_iter().filter(|kind| *kind != Kind::RestartApiServer).collect(),
+        grants: 30,
+        faults: 10,
+        cut_off: Duration::MAX,
+        checks_tokens: true,
+        has_the_machine: false,
+        binary: DISTLOCK.into(),
+        logs: logs("short"),
+    }
+}
+
+fn full_round(options: Options, command: String) -> Plan {
+    let is_chosen = |name: &str, texts: &[String]| {
+        texts.is_empty() || texts.iter().any(|text| name.to_lowercase().contains(&text.to_lowercase()))
+    };
+    let plan = Plan {
+        command,
+        seed: options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)),
+        backends: Backend::all().filter(|backend| is_chosen(&backend.to_string(), &options.backends)).collect(),
+        kinds: Kind::ALL.into_iter().filter(|kind| is_chosen(&kind.to_string(), &options.kinds)).collect(),
+        grants: options.grants,
+        faults: options.faults,
+        cut_off: options.cut_off.map_or(Duration::MAX, Duration::from_secs),
+        checks_tokens: !options.no_token_check,
+        has_the_machine: true,
+        binary: options.binary.unwrap_or(DISTLOCK.into()),
+        logs: logs("full"),
+    };
+    let names: Vec<_> = Backend::all().map(|backend| backend.to_string()).collect();
+    assert!(!plan.backends.is_empty(), "--backend matches none of {names:?}");
+    assert!(!plan.kinds.is_empty(), "--fault matches none of {:?}", Kind::ALL);
+    plan
+}
+
+/// A folder that outlasts the run, until the next of its kind.
+fn logs(name: &str) -> PathBuf {
+    [env!("CARGO_TARGET_TMPDIR"), "chaos", name].iter().collect()
+}
