@@ -13,4 +13,6 @@ pub mod cli;
 pub mod client;
 #[cfg(feature = "cli")]
 mod operator;
+#[cfg(test)]
+mod simulation;
 pub mod transport;

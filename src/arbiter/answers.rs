@@ -13,7 +13,7 @@ use super::{
 use crate::api::{
     ClaimStatus, Holder, KeepAlive, MAX_WAITERS,
     condition::{GRANTED, Verdict, reason},
-    timing::Lease,
+    timing::{Lease, seconds},
 };
 
 /// Writes made at once. Between batches, more urgent work gets its turn.
@@ -140,7 +140,7 @@ pub fn without_lock(roster: &Roster, timer: &Timer) -> Vec<ClaimWrite> {
         roster,
         timer,
         roster.iter().filter_map(|entry| {
-            if is_litter(entry, roster, timer) {
+            if is_litter(entry, roster, timer) && !may_be_at_work(entry, roster, timer) {
                 return delete(entry);
             }
             let message = format!("there is no DistributedLock {:?} in this namespace", entry.claim.spec.lock);
@@ -186,6 +186,20 @@ fn is_litter(entry: &Entry, roster: &Roster, timer: &Timer) -> bool {
     entry.claim.released.is_some()
         || entry.beats() && roster.is_silent_for(entry, lease.duration() + COLLECT_AFTER, timer)
         || entry.pod_uid().is_some_and(|uid| roster.pods.has_no_use_for(uid, &entry.claim))
+}
+
+/// For a claim that no ledger times: a script has all its time, and a pod that vanished has its grace period.
+fn may_be_at_work(entry: &Entry, roster: &Roster, timer: &Timer) -> bool {
+    let (claim, pods) = (&entry.claim, &roster.pods);
+    let Some(lease) = entry.told_lease().filter(|_| claim.status.fencing_token.is_some() && claim.released.is_none())
+    else {
+        return false;
+    };
+    let ends = match claim.spec.pod.as_ref().filter(|pod| !pods.has_let_go(&pod.uid)) {
+        Some(pod) => pods.gone_since(&pod.uid).map(|gone| gone + seconds(pod.grace_seconds)),
+        None => claim.spec.ttl_seconds.map(|ttl| entry.heard + seconds(ttl)),
+    };
+    ends.is_some_and(|ends| !timer.passed(ends + lease.duration()))
 }
 
 fn delete(entry: &Entry) -> Option<ClaimWrite> {

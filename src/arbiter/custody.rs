@@ -42,6 +42,8 @@ pub struct Custody {
     failed: HashMap<Discriminant<Call>, Instant>,
     /// The most that any of the failed calls asked of the store.
     failed_demand: u8,
+    /// When the last mint failed, and why if it was not the first. Renewals that work say nothing of this.
+    failed_mint: Option<(Instant, Option<Fault>)>,
     inspected: Option<Instant>,
     has_changed: bool,
 }
@@ -77,6 +79,7 @@ impl Custody {
             (self.is_outdated, self.must_verify, self.is_tried) = (self.is_tried, true, false);
             (self.inspected, self.call_fault, self.trouble) = (None, None, Trouble::default());
             self.failed.clear();
+            self.failed_mint = None;
             // It may be another store now, and acquiring again is what moves a hold to the new settings.
             self.candidate.iter_mut().filter(|it| it.offered.is_none()).for_each(|it| it.is_held = false);
             self.hurry_candidate();
@@ -111,8 +114,11 @@ impl Custody {
         match (call, reply) {
             (_, Reply::Failed(fault)) => {
                 // A key that serves no grant must not keep outsiders waiting.
-                if matches!(call, Call::Mint(..)) && self.trouble.failures > 0 {
-                    self.withdraw_unless(|_| false, now);
+                if matches!(call, Call::Mint(..)) {
+                    self.failed_mint = Some((now.instant, self.failed_mint.is_some().then(|| fault.clone())));
+                    if self.trouble.failures > 0 {
+                        self.withdraw_unless(|_| false, now);
+                    }
                 }
                 return self.fail(call, fault, began, now);
             }
@@ -155,6 +161,7 @@ impl Custody {
         if !(is_recent && demand(call) < self.failed_demand) {
             (self.call_fault, self.trouble, self.failed_demand) = (None, Trouble::default(), 0);
         }
+        self.failed_mint.take_if(|(at, _)| matches!(call, Call::Mint(..)) || now.instant >= *at + FAULT_MEMORY);
         is_renewed
     }
 
@@ -264,7 +271,8 @@ impl Custody {
 
     /// What keeps the lock from being ready.
     pub fn fault(&self) -> Option<&Fault> {
-        self.settings_fault.as_ref().or(self.call_fault.as_ref())
+        let mint_fault = self.failed_mint.as_ref().and_then(|(_, fault)| fault.as_ref());
+        self.settings_fault.as_ref().or(self.call_fault.as_ref()).or(mint_fault)
     }
 
     fn fail(&mut self, call: &Call, fault: Fault, began: Instant, now: Now) -> bool {

@@ -17,6 +17,8 @@ const MAX_HISTORY: usize = 5;
 /// One holder, with all that is known of its claim.
 struct Case<'a> {
     holder: &'a mut Holder,
+    /// As the ledger has it. A stray is not there yet.
+    stored: Option<&'a Holder>,
     entry: Option<&'a Entry>,
     is_claim_gone: bool,
     lock: &'a Lock,
@@ -34,9 +36,10 @@ pub fn review(draft: &mut Ledger, lock: &Lock, roster: &Roster, vigil: &mut Vigi
     for (place, mut holder) in std::mem::take(&mut draft.holders).into_iter().enumerate() {
         let entry = holder.claim_uid.as_ref().and_then(|uid| roster.get(uid));
         let is_claim_gone = holder.claim_uid.as_ref().is_some_and(|uid| roster.is_gone(uid));
-        let mut case = Case { holder: &mut holder, entry, is_claim_gone, lock, roster, vigil, timer };
+        let stored = lock.ledger.holders.get(place);
+        let mut case = Case { holder: &mut holder, stored, entry, is_claim_gone, lock, roster, vigil, timer };
         // A stray that has stopped was never in the ledger, and would leave a record at every review.
-        let is_stored = place < lock.ledger.holders.len();
+        let is_stored = stored.is_some();
         case.note_who_forces();
         if case.holder.finished {
             case.vigil.stop_timing(case.holder);
@@ -72,6 +75,7 @@ impl Case<'_> {
         }
         if let Some(why) = self.dismissal(is_released) {
             self.holder.stopping = Some(why.into());
+            self.holder.silence.take_if(|_| self.holder.ttl_seconds.is_some());
         } else if is_deleted {
             ask_to_stop(self.holder, reason::CLAIM_DELETED);
         } else if self.entry.is_some_and(|entry| entry.claim.status.is_ended()) {
@@ -84,7 +88,7 @@ impl Case<'_> {
         let Some(uid) = &self.holder.pod_uid else { return };
         let (pod, is_written_off) = (self.roster.pods.get(uid), self.roster.pods.is_written_off(uid));
         if let Some(pod) = pod {
-            self.holder.node.clone_from(&pod.node);
+            self.holder.node = pod.node.clone().or(self.holder.node.take());
             self.holder.pod_grace_seconds = self.holder.pod_grace_seconds.max(Some(pod.grace_seconds));
         }
         if is_written_off {
@@ -101,19 +105,17 @@ impl Case<'_> {
     }
 
     /// Why a limit or a person ends the hold now, unless one has already.
-    fn dismissal(&self, is_released: bool) -> Option<&'static str> {
-        let has_held_for = |limit: Option<i32>| {
-            limit.is_some_and(|limit| self.vigil.has_held_for(self.holder, seconds(limit), self.timer))
-        };
-        if has_held_for(self.holder.ttl_seconds) {
+    fn dismissal(&mut self, is_released: bool) -> Option<&'static str> {
+        let ttl = self.holder.ttl_seconds.map(seconds);
+        if ttl.is_some_and(|ttl| self.vigil.has_outlived(self.holder, ttl, self.timer)) {
             Some(reason::TTL_EXPIRED)
         } else if self.holder.is_dismissed() {
             None
         } else if self.holder.forced_by.is_some() || is_released {
             Some(reason::FORCED_RELEASE)
         } else {
-            let limit = self.lock.policy().and_then(|policy| policy.max_hold_seconds);
-            has_held_for(limit).then_some(reason::MAX_HOLD_EXCEEDED)
+            let limit = self.lock.policy().and_then(|policy| policy.max_hold_seconds)?;
+            self.vigil.has_held_for(self.holder, seconds(limit), self.timer).then_some(reason::MAX_HOLD_EXCEEDED)
         }
     }
 
@@ -130,8 +132,8 @@ impl Case<'_> {
                 from_now(holder.stopping.is_some() && (is_deleting || pods.is_written_off(pod)))
             }
             // Nothing tells a script of a fault, so it has the whole of its time.
-            _ if holder.ttl_seconds.is_some() => from_now(holder.is_dismissed()),
-            _ => from_now(holder.stopping.is_some()),
+            _ if holder.ttl_seconds.is_some() => from_now(self.stored.is_some_and(Holder::is_dismissed)),
+            _ => from_now(self.stored.is_some_and(|stored| stored.stopping.is_some()) && self.has_been_told()),
         };
         match start {
             Some((heartbeat, seen)) => self.vigil.time_silence(self.holder, heartbeat, seen, self.timer),
@@ -147,7 +149,10 @@ impl Case<'_> {
 
     fn has_been_told(&self) -> bool {
         match self.entry.map(|entry| &entry.claim.status) {
-            Some(status) if may_queue_again(self.holder) => !status.is_granted(),
+            // The token shows that the answer is about this grant, whose own may otherwise still be on its way.
+            Some(status) if may_queue_again(self.holder) && !status.is_ended() => {
+                !status.is_granted() && status.fencing_token == Some(self.holder.fencing_token)
+            }
             Some(status) => status.is_ended(),
             None => self.is_claim_gone || self.holder.claim_uid.is_none(),
         }

@@ -6,6 +6,7 @@
 
 mod answers;
 mod custody;
+mod cycle;
 mod holders;
 mod notices;
 mod pod_steps;
@@ -15,8 +16,6 @@ mod queue;
 mod report;
 mod roster;
 mod round;
-#[cfg(test)]
-mod simulation;
 mod timer;
 mod trouble;
 mod turn;
@@ -28,8 +27,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::protocol::*;
 use self::{custody::Custody, roster::Roster, timer::Timer, trouble::Trouble, vigil::Vigil};
+pub use self::{
+    cycle::{Surroundings, reconcile},
+    protocol::*,
+};
 use crate::api::{Holder, HolderPolicy, timing::Lease};
 
 const API_RETRY: Duration = Duration::from_millis(150);
@@ -50,6 +52,8 @@ pub struct Arbiter {
     api_returned: Option<Instant>,
     /// When another operator last wrote the ledger.
     foreign_write: Option<Instant>,
+    /// When the ledger was last seen to grant a hold or extend one.
+    seen_extended: Option<Instant>,
     tenure_ids: TenureIds,
 }
 
@@ -68,6 +72,7 @@ impl Arbiter {
             api_trouble: Trouble::default(),
             api_returned: None,
             foreign_write: None,
+            seen_extended: None,
             tenure_ids: TenureIds(seed),
         }
     }
@@ -103,7 +108,7 @@ impl Arbiter {
             }
             Event::Pod(pod, source) => self.is_surely_absent &= !self.roster.pods.observe(*pod, source, now),
             Event::PodUnlisted { uid } => self.roster.pods.unlist(|it| it == uid),
-            Event::PodGone { uid } => self.roster.pods.depart(uid),
+            Event::PodGone { uid } => self.roster.pods.depart(uid, now),
             Event::PodsListed { uids } => {
                 let listed: HashSet<_> = uids.iter().map(String::as_str).collect();
                 self.roster.pods.unlist(|uid| !listed.contains(uid));
@@ -119,15 +124,17 @@ impl Arbiter {
             Event::ApiAnswered => {
                 if std::mem::take(&mut self.api_trouble).failures > 0 {
                     self.api_returned = Some(now.instant);
+                    self.roster.blind_until = self.roster.blind_until.min(Some(now.instant + roster::REVIVAL));
                 }
             }
             Event::ApiFailed { began, uids } => {
                 self.api_trouble.fail(began, now.instant);
-                self.roster.note_failures(uids, now);
                 let lease = self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease);
-                if self.api_trouble.lasted(now.instant) >= lease.duration() / 2 {
-                    self.roster.blind_until = Some(now.instant + trouble::LONGEST_CALL + lease.heartbeat_interval());
+                // A failure that names objects may be theirs alone, and come again for ever.
+                if uids.is_empty() || self.api_trouble.lasted(now.instant) >= lease.duration() / 2 {
+                    self.roster.blind_until = Some(now.instant + trouble::LONGEST_CALL + roster::REVIVAL);
                 }
+                self.roster.note_failures(uids, now);
             }
         }
     }
@@ -190,7 +197,10 @@ impl Arbiter {
         let is_same_tenure = earlier.map(|it| &it.ledger.tenure) == later.map(|it| &it.ledger.tenure);
         let tenure = later.and_then(|lock| lock.ledger.tenure.as_ref());
         let is_promised = tenure.is_some_and(|tenure| self.custody.promise_for(tenure).is_some());
-        if earlier.map(|it| &it.uid) != later.map(|it| &it.uid) {
+        let is_same_lock = earlier.map(|it| &it.uid) == later.map(|it| &it.uid);
+        let is_extended = later.zip(earlier).is_some_and(|(later, earlier)| later.extends(earlier));
+        self.seen_extended = if is_extended { Some(now.instant) } else { self.seen_extended }.filter(|_| is_same_lock);
+        if !is_same_lock {
             // Nothing is released: the earlier lock's holders may be at work, and its key still guards them.
             (self.custody, self.vigil, self.is_surveyed) = (Custody::default(), Vigil::new(now.instant), false);
             self.roster.uncover_heartbeats();
@@ -228,6 +238,11 @@ impl Arbiter {
 impl Lock {
     fn lease(&self) -> Lease {
         Lease::from_seconds(self.spec.as_ref().map_or(Lease::DEFAULT_SECONDS, |spec| spec.lease_duration_seconds))
+    }
+
+    fn extends(&self, earlier: &Self) -> bool {
+        let expiry = |lock: &Self| lock.ledger.holders.iter().map(|holder| holder.expires_at.0).max();
+        expiry(self) > expiry(earlier) || self.ledger.last_fencing_token > earlier.ledger.last_fencing_token
     }
 
     fn policy(&self) -> Option<&HolderPolicy> {

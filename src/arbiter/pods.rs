@@ -1,7 +1,7 @@
 //! The pods that name one lock, and those that still hold it without its label.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Instant,
 };
 
@@ -10,7 +10,8 @@ use super::{Claim, Notice, Now, Pod, Progress, Reference, Source};
 #[derive(Default)]
 pub struct Pods {
     known: BTreeMap<String, Sighting>,
-    gone: HashSet<String>,
+    /// With when that was learnt.
+    gone: HashMap<String, Instant>,
 }
 
 pub struct Sighting {
@@ -43,18 +44,18 @@ impl Pods {
         self.known.values_mut().filter(|it| is_missing(&it.pod.uid)).for_each(|known| known.is_unlisted = true);
     }
 
-    pub fn depart(&mut self, uid: String) {
+    pub fn depart(&mut self, uid: String, now: Now) {
         self.unlist(|it| it == uid);
-        self.gone.insert(uid);
+        self.gone.entry(uid).or_insert(now.instant);
     }
 
     /// Forgets the pods that are neither watched nor `named` by a claim or the ledger.
     pub fn prune(&mut self, named: &HashSet<&str>) {
         self.known.retain(|uid, known| {
-            let is_absent = known.is_unlisted && (self.gone.contains(uid) || !known.pod.contends());
+            let is_absent = known.is_unlisted && (self.gone.contains_key(uid) || !known.pod.contends());
             named.contains(uid.as_str()) || known.pod.is_labelled && !is_absent
         });
-        self.gone.retain(|uid| named.contains(uid.as_str()));
+        self.gone.retain(|uid, _| named.contains(uid.as_str()));
     }
 
     /// Returns whether this is news to the pod.
@@ -76,7 +77,11 @@ impl Pods {
     }
 
     pub fn is_gone(&self, uid: &str) -> bool {
-        self.gone.contains(uid)
+        self.gone.contains_key(uid)
+    }
+
+    pub fn gone_since(&self, uid: &str) -> Option<Instant> {
+        self.gone.get(uid).copied()
     }
 
     /// The pods that want the lock or have it.

@@ -100,7 +100,7 @@ pub enum Source {
     Read,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Event {
     Lock(Box<Lock>, Source),
     /// A watch says that the lock was deleted at this version. Another of its name may exist by now.

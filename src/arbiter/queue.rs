@@ -20,6 +20,8 @@ pub enum Contender<'a> {
 pub struct Queue<'a> {
     /// The first in line, if it can be granted now. Nobody overtakes it.
     pub next: Option<Contender<'a>>,
+    /// The first in line will prove alive or dead in a moment.
+    pub is_undecided: bool,
     /// How many are alive and hold nothing.
     pub length: usize,
 }
@@ -54,8 +56,9 @@ impl<'a> Queue<'a> {
             .collect();
 
         let first = line.iter().min_by_key(|(rank, _)| rank).map(|(_, contender)| *contender);
-        let next = first.filter(|first| !lock.is_deleting && first.is_present(lock, timer) && first.fits(draft, lock));
-        Self { next, length: line.len() }
+        let first = first.filter(|first| !lock.is_deleting && first.is_present(lock, timer) && first.fits(draft, lock));
+        let is_undecided = matches!(first, Some(Contender::Claim(entry)) if roster.may_revive(entry, timer));
+        Self { next: first.filter(|_| !is_undecided), is_undecided, length: line.len() }
     }
 }
 
@@ -143,7 +146,8 @@ impl<'a> Contender<'a> {
 /// A silent waiter is skipped but keeps its ticket. All are timed at once, so dead ones are passed together.
 fn is_waiting(entry: &Entry, lock: &Lock, roster: &Roster, timer: &Timer) -> bool {
     let claim = &entry.claim;
-    let is_silent = || entry.looks_dead || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
+    let looks_dead = || entry.looks_dead && !roster.may_revive(entry, timer);
+    let is_silent = || looks_dead() || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
     let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
     let is_podless = entry.pod_uid().is_some_and(|uid| !roster.pods.can_be_granted(uid));
     !(is_out

@@ -18,6 +18,7 @@ pub fn advance_expiry(draft: &mut Ledger, roster: &Roster, vigil: &Vigil, custod
         // Small steps are not worth a write that reaches every watcher.
         if (expiry.0.as_second() - holder.expires_at.0.as_second()) * 1000 >= holder.lease().millis() / 8 {
             holder.expires_at = expiry;
+            vigil.record_age(holder, timer);
         }
     }
 }
@@ -71,4 +72,14 @@ fn acquired(draft: &Ledger, custody: &Custody) -> Verdict {
     } else {
         Verdict::no(reason::FREE, "nobody holds the lock")
     }
+}
+
+/// The draft, but with the stored word on all that two operators may see differently for a while.
+pub fn with_views_of(stored: &Ledger, draft: &Ledger) -> Ledger {
+    let (conditions, store) = (stored.conditions.clone(), stored.store.clone());
+    let mut ledger = Ledger { conditions, store, waiting: stored.waiting, ..draft.clone() };
+    for (holder, stored) in ledger.holders.iter_mut().zip(&stored.holders) {
+        holder.silence.clone_from(&stored.silence);
+    }
+    ledger
 }

@@ -10,6 +10,8 @@ use crate::api::{KeepAlive, Ledger, timing::Lease};
 
 /// Long enough for a lagging watch to have delivered all that it had about a claim.
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(60);
+/// After an outage, a live client at the default lease has got a heartbeat through within this.
+pub const REVIVAL: Duration = Duration::from_millis(750);
 const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
@@ -114,6 +116,11 @@ impl Roster {
 
     pub fn is_silent_for(&self, entry: &Entry, duration: Duration, timer: &Timer) -> bool {
         timer.passed(entry.heard + duration) && self.blind_until.is_none_or(|until| timer.passed(until))
+    }
+
+    /// Whether it came to this operator silent, but perhaps only from the outage that brought the operator in.
+    pub fn may_revive(&self, entry: &Entry, timer: &Timer) -> bool {
+        entry.looks_dead && entry.beats() && !timer.passed(entry.first_seen + REVIVAL)
     }
 
     /// Whether a call about this claim or pod may be made now.

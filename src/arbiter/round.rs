@@ -15,7 +15,7 @@ use crate::api::{FencingToken, Ledger, Tenure, condition::reason};
 /// A pause for outsiders that ends within this is not worth telling waiters of.
 const SHORT_PAUSE: Duration = Duration::from_secs(2);
 
-/// Two operators may differ on whether the store answers. Each lets the other's word stand for this long.
+/// Two operators may differ on whether the store answers and on who is silent. Each lets the other's word stand for this long.
 const COURTESY: Duration = Duration::from_secs(10);
 
 /// How far the first waiter has come.
@@ -42,10 +42,8 @@ impl Arbiter {
             report::advance_expiry(&mut draft, &self.roster, &self.vigil, &self.custody, timer);
         }
         report::summarize(&mut draft, lock, &self.custody, waiting, timer);
-        if !timer.elapsed(self.foreign_write, COURTESY) {
-            let (conditions, store) = (lock.ledger.conditions.clone(), lock.ledger.store.clone());
-            draft =
-                Some(Ledger { conditions, store, ..draft.clone() }).filter(|it| it == &lock.ledger).unwrap_or(draft);
+        if draft != lock.ledger && !timer.elapsed(self.foreign_write, COURTESY) {
+            draft = Some(report::with_views_of(&lock.ledger, &draft)).filter(|it| it == &lock.ledger).unwrap_or(draft);
         }
 
         let is_drafted = matches!(admission, Admission::Drafted);
@@ -60,6 +58,7 @@ impl Arbiter {
         let (roster, custody) = (&self.roster, &self.custody);
         let is_blocked = matches!(admission, Admission::Blocked(_));
         let is_in_use = !(is_blocked && lock.ledger.holders.is_empty() && lock.ledger.tenure.is_none())
+            || draft.waiting > Some(0) && !lock.is_deleting
             || custody.holds_candidate()
             || custody.owes_release();
         let wants_finalizer = !lock.ledger.holders.is_empty() && !lock.is_deleting;
@@ -116,12 +115,16 @@ impl Arbiter {
         draft.closed_tenure = draft.tenure.take();
     }
 
-    /// When the key is about to lapse. An operator that has never reached the store has only the ledger's word.
+    /// When the key is about to lapse. An operator that has never reached the store has only the ledger's word,
+    /// and goes by the wall clock only until it has seen that word change.
     pub(super) fn doubt(&self, ledger: &Ledger, timer: &Timer) -> Option<Instant> {
         if let Some(promise) = self.custody.promise_for(ledger.tenure.as_ref()?) {
             return Some(promise.doubt());
         }
         let holder = ledger.holders.iter().max_by_key(|holder| &holder.expires_at)?;
+        if let Some(seen) = self.seen_extended {
+            return Some(seen + holder.lease().duration() - holder.lease().grace());
+        }
         let left = holder.expires_at.0.as_millisecond() - timer.now.wall.as_millisecond();
         let left = Duration::from_millis(left.clamp(0, holder.lease().millis()).unsigned_abs());
         Some(timer.now.instant + left.saturating_sub(holder.lease().grace()))
@@ -160,7 +163,12 @@ impl Arbiter {
             draft.closed_tenure = draft.tenure.take();
         }
         custody.withdraw_unless(|tenure| next.is_some() && is_current(tenure), timer.now);
-        let Some(next) = next else { return (Admission::Blocked(None), queue.length) };
+        let Some(next) = next else {
+            return (
+                if queue.is_undecided { Admission::Underway(None) } else { Admission::Blocked(None) },
+                queue.length,
+            );
+        };
         let oldest = draft.holders.first().and_then(|holder| vigil.granted_at(holder));
         match oldest.filter(|_| draft.tenure.is_some()).and_then(|oldest| custody.turn.drains_until(oldest, timer)) {
             Some(until) if until > timer.now.instant + SHORT_PAUSE => return (Admission::Blocked(None), queue.length),

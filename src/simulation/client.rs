@@ -1,0 +1,224 @@
+//! `distlock run` or a script. The product decides when it beats, starts and must be gone. Its work ignores TERM.
+
+use super::{
+    Clock, FOREVER, Millis, network,
+    pulse::{Errand, Moment, Outlook, Phase, Pulse, Reading, Terms},
+    server::Server,
+};
+use crate::{
+    api::{FencingToken, LockClaimSpec, timing::Lease},
+    arbiter::Claim,
+};
+
+pub struct Client {
+    pub uid: String,
+    pub spec: LockClaimSpec,
+    pub clock: Clock,
+    pub work: Millis,
+    pub succeeds: bool,
+    /// It neither hears nor speaks, but its work runs on to the deadline.
+    pub cut_off_until: Millis,
+    pub watch_lags_until: Millis,
+    pub mishaps: f32,
+    /// A script's deadline, or when the process was killed.
+    pub time_is_up: Millis,
+    pub started: Option<Millis>,
+    pub is_done: bool,
+    pub has_lost: bool,
+    /// It said that its work succeeded, while its hold was beyond doubt.
+    pub has_reported_success: bool,
+    /// When its last heartbeat was stored.
+    pub last_beat: Millis,
+    pulse: Pulse,
+    terms: Option<Terms>,
+    /// The version that its watch has shown, unless it has shown the deletion.
+    watched: Option<i64>,
+    requests: Vec<(Millis, Errand)>,
+    replies: Vec<(Millis, Option<Claim>)>,
+}
+
+impl Client {
+    pub fn file(name: &str, spec: LockClaimSpec, work: Millis, clock: Clock, server: &mut Server) -> Self {
+        let lock = server.lock.as_ref().and_then(|lock| lock.spec.as_ref());
+        let lease = Lease::from_seconds(lock.unwrap().lease_duration_seconds);
+        let version = server.version() + 1;
+        let uid = server.create_claim(name, spec.clone(), |claim| {
+            (claim.heartbeat, claim.created_version) = (Some("1".into()), Some(version));
+        });
+        let mut client = Self {
+            uid,
+            spec,
+            clock,
+            work,
+            succeeds: true,
+            cut_off_until: 0,
+            watch_lags_until: 0,
+            mishaps: 0.0,
+            time_is_up: FOREVER,
+            started: None,
+            is_done: false,
+            has_lost: false,
+            has_reported_success: false,
+            last_beat: server.time,
+            pulse: Pulse::new(lease, clock.read(server.time)),
+            terms: None,
+            watched: Some(version),
+            requests: Vec::new(),
+            replies: Vec::new(),
+        };
+        client.read(server.claims.get(&client.uid));
+        client
+    }
+
+    pub fn token(&self) -> Option<FencingToken> {
+        self.terms.map(|terms| terms.token)
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.spec.ttl_seconds.is_some()
+    }
+
+    pub fn is_working(&self, time: Millis) -> bool {
+        self.started.is_some() && !self.is_done && time < self.ends()
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.cut_off_until == FOREVER
+    }
+
+    pub fn kill(&mut self, time: Millis) {
+        (self.time_is_up, self.cut_off_until) = (self.time_is_up.min(time), FOREVER);
+    }
+
+    pub fn due(&self, server: &Server) -> Millis {
+        if self.is_done {
+            return FOREVER;
+        }
+        let reachable = self.cut_off_until.max(server.down_until);
+        let landings = self.requests.iter().map(|(at, _)| *at).chain(self.replies.iter().map(|(at, _)| *at));
+        let mut due = landings.fold(self.ends().max(reachable), Millis::min);
+        if self.beats(server.time) {
+            due = due.min(self.when(self.pulse.next_call())).min(self.news_due(server).max(reachable));
+        }
+        self.guarded_terms().map_or(due, |terms| due.min(self.when(terms.stop_at())))
+    }
+
+    pub fn tick(&mut self, server: &mut Server, random: &mut fastrand::Rng) {
+        let (time, now) = (server.time, self.clock.read(server.time));
+        let is_reachable = time >= self.cut_off_until.max(server.down_until);
+        while let Some(place) = self.requests.iter().position(|(lands, _)| *lands <= time) {
+            let (_, errand) = self.requests.remove(place);
+            if time >= server.down_until {
+                self.land(errand, server, random);
+            }
+        }
+        while let Some(place) = self.replies.iter().position(|(arrives, _)| *arrives <= time) {
+            let (_, claim) = self.replies.remove(place);
+            if time >= self.cut_off_until {
+                self.read(claim.as_ref());
+            }
+        }
+        if is_reachable && self.news_due(server) <= time {
+            let claim = server.claims.get(&self.uid);
+            self.watched = claim.map(|claim| claim.version);
+            self.read(claim);
+        }
+
+        self.follow_terms(server, now);
+        if is_reachable && time >= self.ends() {
+            self.release(server);
+        } else if self.beats(time) && now >= self.pulse.next_call() {
+            let errand = self.pulse.call(now);
+            self.requests.extend(is_reachable.then(|| (time + network::delay(self.mishaps, random), errand)));
+        }
+    }
+
+    fn follow_terms(&mut self, server: &Server, now: Moment) {
+        let phase = &self.pulse.state.phase;
+        if let (None, Phase::Granted(terms), false) = (self.started, phase, self.is_dead())
+            && terms.is_recent(now)
+        {
+            server.trace.note(server.time, format_args!("{} starts work", self.uid));
+            (self.started, self.terms) = (Some(server.time), Some(*terms));
+        }
+        match self.guarded_terms().map(|terms| terms.outlook(phase, now)) {
+            None | Some(Outlook::Unchanged) => {}
+            Some(Outlook::Extended(terms)) => self.terms = Some(terms),
+            Some(Outlook::Late | Outlook::Ended) => {
+                server.trace.note(server.time, format_args!("{} has lost the lock", self.uid));
+                self.has_lost = true;
+            }
+        }
+    }
+
+    /// The terms that it watches over: until they are lost, and only if its work may outlast them.
+    fn guarded_terms(&self) -> Option<Terms> {
+        let terms = self.terms.filter(|_| !self.has_lost && !self.is_script())?;
+        let is_ended = matches!(self.pulse.state.phase, Phase::Ended(_));
+        (is_ended || self.when(terms.stop_at()) < self.started? + self.work).then_some(terms)
+    }
+
+    /// When it has nothing left to do but release.
+    fn ends(&self) -> Millis {
+        match (self.started, self.terms) {
+            (Some(started), Some(terms)) => {
+                let deadline = if self.is_script() { FOREVER } else { self.when(terms.deadline()) };
+                (started + self.work).min(deadline).min(self.time_is_up)
+            }
+            _ if matches!(self.pulse.state.phase, Phase::Ended(_) | Phase::NoLock) => 0,
+            _ => FOREVER,
+        }
+    }
+
+    fn beats(&self, time: Millis) -> bool {
+        let has_exited = self.is_dead() || self.is_script() && self.started.is_some() || time >= self.ends();
+        !has_exited && !matches!(self.pulse.state.phase, Phase::Ended(_))
+    }
+
+    fn news_due(&self, server: &Server) -> Millis {
+        let written = match server.claims.get(&self.uid).map(|claim| claim.version) {
+            version if version == self.watched => return FOREVER,
+            Some(version) => server.time_of(version),
+            None => server.time_of(server.origins[&self.uid].1),
+        };
+        (written + 1).max(self.watch_lags_until)
+    }
+
+    fn land(&mut self, errand: Errand, server: &mut Server, random: &mut fastrand::Rng) {
+        if let Errand::Beat(number) = errand
+            && server.change_claim(&self.uid, |claim| claim.heartbeat = Some(number.to_string()))
+        {
+            self.last_beat = server.time;
+        }
+        let arrives = server.time + network::reply_delay(self.mishaps, random);
+        self.replies.extend((arrives < FOREVER).then(|| (arrives, server.claims.get(&self.uid).cloned())));
+    }
+
+    fn read(&mut self, claim: Option<&Claim>) {
+        let Some(Claim { version, heartbeat, released, status, .. }) = claim else { return self.pulse.note_deletion() };
+        let (version, heartbeat, is_released) = (*version, heartbeat.as_ref(), released.is_some());
+        self.pulse.read(Reading { version, heartbeat, is_released, status });
+    }
+
+    fn release(&mut self, server: &mut Server) {
+        self.is_done = true;
+        let has_finished = self.started.is_some_and(|started| started + self.work <= self.ends());
+        if self.is_script() && self.started.is_some() && !has_finished {
+            return;
+        }
+        let has_succeeded = has_finished && self.succeeds && !self.has_lost;
+        let is_undisputed = |claim: &Claim| claim.status.is_granted() && claim.released.is_none();
+        self.has_reported_success = has_succeeded && server.claims.get(&self.uid).is_some_and(is_undisputed);
+
+        let state = |claim: &mut Claim| (claim.released, claim.has_succeeded) = (Some(self.uid.clone()), has_succeeded);
+        if !server.change_claim(&self.uid, state) {
+            server.create_claim("messenger", LockClaimSpec::default(), state);
+        } else if !self.pulse.state.was_granted {
+            server.delete_claim(&self.uid);
+        }
+    }
+
+    fn when(&self, moment: Moment) -> Millis {
+        self.clock.when(moment)
+    }
+}

@@ -1,0 +1,146 @@
+//! The product's own reconcile loop, arbiter and client logic, among a model API server, store and kubelet.
+//!
+//! Time is virtual and jumps from one event to the next. `promises` checks every step, in the `stories` that each
+//! show one rule and in the seeded `schedules` that mix every fault. The top of `schedules.rs` says how to run more.
+
+mod client;
+mod clock;
+mod moves;
+mod network;
+mod operator;
+mod people;
+mod pod;
+mod port;
+mod promises;
+mod pulse;
+mod schedules;
+mod server;
+mod store;
+mod stories;
+mod trace;
+
+use self::{
+    client::Client,
+    clock::{Clock, FOREVER, Millis},
+    network::Flight,
+    operator::Operator,
+    pod::Workload,
+    promises::Referee,
+    server::Server,
+    store::Store,
+    trace::Trace,
+};
+use crate::api::{DistributedLockSpec, Ledger};
+
+struct World {
+    time: Millis,
+    random: fastrand::Rng,
+    trace: Trace,
+    server: Server,
+    store: Store,
+    operators: Vec<Operator>,
+    /// Operators' calls that have yet to land. They outlive a crash.
+    flights: Vec<Flight>,
+    clients: Vec<Client>,
+    pods: Vec<Workload>,
+    /// The clients that have started work, in order.
+    starts: Vec<usize>,
+    referee: Referee,
+    steps: u64,
+}
+
+impl World {
+    fn new(seed: u64, lease_seconds: i32, operators: usize, trace: Trace) -> Self {
+        let mut world = Self {
+            time: 0,
+            random: fastrand::Rng::with_seed(seed),
+            trace,
+            server: Server::new(trace),
+            store: Store::default(),
+            operators: Vec::new(),
+            flights: Vec::new(),
+            clients: Vec::new(),
+            pods: Vec::new(),
+            starts: Vec::new(),
+            referee: Referee::new(lease_seconds),
+            steps: 0,
+        };
+        world.server.create_lock(DistributedLockSpec { lease_duration_seconds: lease_seconds, ..Default::default() });
+        (0..operators).for_each(|_| world.start_operator());
+        world
+    }
+
+    fn start_operator(&mut self) {
+        self.operators.push(Operator::new(self.random.u128(..), Clock::TRUE));
+    }
+
+    /// Kills the operator. Its successor runs on the same machine.
+    fn restart(&mut self, operator: usize) {
+        self.trace.note(self.time, format_args!("operator {operator} crashes"));
+        self.operators[operator] = Operator::new(self.random.u128(..), self.operators[operator].clock);
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.server.lock.as_ref().unwrap().ledger
+    }
+
+    fn run(&mut self, duration: Millis) {
+        let end = self.time + duration;
+        while self.step(end) {}
+    }
+
+    /// Returns how long it took.
+    #[track_caller]
+    fn until(&mut self, condition: impl Fn(&Self) -> bool) -> Millis {
+        self.within(200_000, condition)
+    }
+
+    #[track_caller]
+    fn within(&mut self, limit: Millis, condition: impl Fn(&Self) -> bool) -> Millis {
+        let start = self.time;
+        while !condition(self) {
+            assert!(self.step(start + limit) || condition(self), "P4: stuck for {limit} ms");
+        }
+        self.time - start
+    }
+
+    /// Goes to the next event and returns true, or to `limit` if that comes first.
+    fn step(&mut self, limit: Millis) -> bool {
+        let server = &self.server;
+        let due = (self.flights.iter().map(|flight| flight.lands))
+            .chain(self.operators.iter().map(|operator| operator.due(server)))
+            .chain(self.clients.iter().map(|client| client.due(server)))
+            .chain(self.pods.iter().map(|pod| pod.due(server)))
+            .fold(FOREVER, Millis::min);
+        self.time = due.clamp(self.time, limit);
+        self.server.time = self.time;
+        if due > limit {
+            return false;
+        }
+
+        self.steps += 1;
+        while let Some(place) = self.flights.iter().position(|flight| flight.lands <= self.time) {
+            let flight = self.flights.remove(place);
+            self.land(flight);
+        }
+        for index in 0..self.operators.len() {
+            if self.operators[index].due(&self.server) <= self.time {
+                self.flights.extend(self.operators[index].tick(&self.server, &mut self.random));
+            }
+        }
+        for (index, client) in self.clients.iter_mut().enumerate() {
+            if client.due(&self.server) <= self.time {
+                let was_waiting = client.started.is_none();
+                client.tick(&mut self.server, &mut self.random);
+                self.starts.extend((was_waiting && client.started.is_some()).then_some(index));
+            }
+        }
+        for pod in &mut self.pods {
+            if pod.due(&self.server) <= self.time {
+                pod.tick(&mut self.server);
+            }
+        }
+        self.check_step();
+        true
+    }
+}

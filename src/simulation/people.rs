@@ -1,0 +1,125 @@
+//! What users do: contend in each of the ways in, edit and delete things, and force a release.
+
+use super::{
+    Client, Clock, FOREVER, Millis, World,
+    pod::{Entry, Workload},
+};
+use crate::{
+    api::{DistributedLockSpec, KeepAlive, LockClaimSpec},
+    arbiter::{Pod, Progress},
+};
+
+impl World {
+    pub(super) fn contend(&mut self, work: Millis) -> usize {
+        self.contend_as(LockClaimSpec::default(), work)
+    }
+
+    pub(super) fn contend_as(&mut self, spec: LockClaimSpec, work: Millis) -> usize {
+        self.contend_on(Clock::TRUE, spec, work)
+    }
+
+    pub(super) fn contend_on(&mut self, clock: Clock, spec: LockClaimSpec, work: Millis) -> usize {
+        let name = format!("client-{}", self.clients.len());
+        let spec = LockClaimSpec { keep_alive: KeepAlive::Heartbeat, ..spec };
+        self.clients.push(Client::file(&name, spec, work, clock, &mut self.server));
+        self.clients.len() - 1
+    }
+
+    /// Contends, and returns once the work has started.
+    pub(super) fn hold(&mut self) -> usize {
+        let client = self.contend(FOREVER);
+        self.until(|world| world.is_working(client));
+        client
+    }
+
+    pub(super) fn is_working(&self, client: usize) -> bool {
+        self.clients[client].is_working(self.time)
+    }
+
+    pub(super) fn write_by_hand(&mut self, spec: LockClaimSpec) -> String {
+        let uid = self.server.create_claim("by-hand", spec, |_| {});
+        self.referee.follow_by_hand(&self.server.claims[&uid]);
+        uid
+    }
+
+    pub(super) fn create_pod(&mut self, template: Pod, entry: Entry, work: Millis) -> usize {
+        self.pods.push(Workload::create(template, entry, work, &mut self.server));
+        self.pods.len() - 1
+    }
+
+    pub(super) fn change_pod(&mut self, pod: usize, change: impl FnOnce(&mut Pod)) {
+        self.server.change_pod(&self.pods[pod].uid, change);
+        self.pods[pod].note_deletion(&self.server);
+    }
+
+    pub(super) fn delete_pod(&mut self, pod: usize, is_forced: bool) {
+        self.server.delete_pod(&self.pods[pod].uid, is_forced);
+        self.pods[pod].note_deletion(&self.server);
+    }
+
+    /// As the garbage collector does for a lost node.
+    pub(super) fn write_off(&mut self, pod: usize) {
+        self.change_pod(pod, |pod| {
+            if pod.node.is_some() && pod.progress != Progress::Stopped {
+                pod.progress = Progress::WrittenOff;
+            }
+        });
+    }
+
+    pub(super) fn edit(&mut self, edit: impl FnOnce(&mut DistributedLockSpec)) {
+        self.server.change_lock(|lock| {
+            let spec = lock.spec.as_mut().unwrap();
+            lock.generation += 1;
+            edit(spec);
+            self.referee.note_spec(spec);
+            let (lease, policy) = (spec.lease_duration_seconds, &spec.holder_policy);
+            self.trace.note(self.time, format_args!("the spec is now: lease {lease}, {policy:?}"));
+        });
+    }
+
+    /// Deletes the lock and takes its finalizer off. Returns its spec.
+    pub(super) fn remove_lock(&mut self) -> DistributedLockSpec {
+        let spec = self.server.lock.as_ref().and_then(|lock| lock.spec.clone()).unwrap();
+        self.server.change_lock(|lock| (lock.is_deleting, lock.has_finalizer) = (true, false));
+        spec
+    }
+
+    pub(super) fn replace_lock(&mut self) {
+        let spec = self.remove_lock();
+        self.server.create_lock(spec);
+    }
+
+    /// Deleting a script's claim is a statement that it has stopped, so it has.
+    pub(super) fn delete_claim(&mut self, uid: &str) {
+        let scripts = self.clients.iter_mut().filter(|client| client.uid == uid && client.is_script());
+        scripts.for_each(|script| script.kill(self.time));
+        self.referee.excused.push(uid.into());
+        self.server.delete_claim(uid);
+    }
+
+    pub(super) fn force(&mut self, uid: &str) {
+        self.referee.excused.push(uid.into());
+        self.server.change_claim(uid, |claim| claim.forced_by = Some("on-call".into()));
+    }
+
+    /// The person is right: whatever worked under the claim is dead.
+    pub(super) fn assume_stopped(&mut self, uid: &str) {
+        let (time, pod) = (self.time, self.server.claims[uid].spec.pod.as_ref().map(|pod| &pod.uid));
+        self.clients.iter_mut().filter(|client| client.uid == uid).for_each(|client| client.kill(time));
+        for workload in self.pods.iter_mut().filter(|workload| Some(&workload.uid) == pod) {
+            (workload.deadline, workload.kubelet_down_until) = (workload.deadline.min(time), FOREVER);
+        }
+        self.server.change_claim(uid, |claim| {
+            (claim.released, claim.assumed_stopped_by) = (Some(uid.into()), Some("on-call".into()));
+        });
+    }
+
+    pub(super) fn forget(&mut self, id: &str) {
+        let Some(done) = self.ledger().completed.iter().find(|done| done.id == id) else { return };
+        let token = done.fencing_token;
+        self.referee.forgotten.push(token);
+        self.server.create_claim("forget", LockClaimSpec::default(), |claim| {
+            (claim.forget, claim.released) = (Some(token), Some(claim.uid.clone()));
+        });
+    }
+}

@@ -1,0 +1,259 @@
+//! The promises, checked against what is true in the world and not against what any operator believes.
+
+use std::cmp::Reverse;
+
+use super::{FOREVER, Millis, World, clock::at_least, network::Flight, pod::Entry, store::OUTSIDER};
+use crate::{
+    api::{DistributedLockSpec, FencingToken, Holder, KeepAlive, Ledger, Mode, condition::reason},
+    arbiter::{Action, Claim, Lock, Progress},
+};
+
+pub struct Referee {
+    /// Every fault in this run is one that P5 promises to ride out.
+    pub forbids_loss: bool,
+    /// Until then operators may be away, slow or stuck in a call.
+    pub disturbed_until: Millis,
+    /// The claims whose hold a person or a limit has ended.
+    pub excused: Vec<String>,
+    /// The grants whose success has been forgotten.
+    pub forgotten: Vec<FencingToken>,
+    pub grants: Vec<Grant>,
+    /// How often a grant was checked against another live waiter.
+    pub contests: u64,
+    shortest_lease: Millis,
+    /// The most Exclusive holders that the spec has ever allowed.
+    room: usize,
+    by_hand: Vec<Bystander>,
+    standing: Option<Bystander>,
+    starts_checked: usize,
+    steps_at: (Millis, u32),
+}
+
+pub struct Grant {
+    pub token: FencingToken,
+    pub claim_uid: Option<String>,
+    lock_uid: String,
+}
+
+/// One who works while status says that it holds, and for a lease after it stops saying so.
+struct Bystander {
+    id: String,
+    mode: Mode,
+    works_until: Millis,
+}
+
+impl Referee {
+    pub fn new(lease_seconds: i32) -> Self {
+        Self {
+            forbids_loss: false,
+            disturbed_until: FOREVER,
+            excused: Vec::new(),
+            forgotten: Vec::new(),
+            grants: Vec::new(),
+            contests: 0,
+            shortest_lease: lease_seconds as Millis * 1000,
+            room: 1,
+            by_hand: Vec::new(),
+            standing: None,
+            starts_checked: 0,
+            steps_at: (0, 0),
+        }
+    }
+
+    pub fn note_spec(&mut self, spec: &DistributedLockSpec) {
+        self.room = self.room.max(spec.holder_policy.max_holders as usize);
+        self.shortest_lease = self.shortest_lease.min(spec.lease_duration_seconds as Millis * 1000);
+        self.standing.take_if(|standing| Some(&standing.id) != spec.holder_policy.holder.as_ref());
+    }
+
+    pub fn follow_by_hand(&mut self, claim: &Claim) {
+        self.by_hand.push(Bystander { id: claim.uid.clone(), mode: claim.spec.mode, works_until: 0 });
+    }
+}
+
+impl Bystander {
+    fn follow(&mut self, holds: bool, lease_milliseconds: i64, time: Millis) {
+        self.works_until = if holds { FOREVER } else { self.works_until.min(time + at_least(lease_milliseconds)) };
+    }
+}
+
+impl World {
+    pub(super) fn check_step(&mut self) {
+        let (at, count) = self.referee.steps_at;
+        self.referee.steps_at = (self.time, if at == self.time { count + 1 } else { 0 });
+        assert!(count < 1000, "time stands still");
+
+        self.follow_workers();
+        self.check_exclusion();
+        self.check_dead_holders();
+        for client in self.clients.iter().filter(|client| client.has_lost && !client.is_dead()) {
+            let is_needless = self.referee.forbids_loss && !self.referee.excused.contains(&client.uid);
+            assert!(!is_needless, "P5: {} lost the lock", client.uid);
+        }
+        while let Some(&client) = self.starts.get(self.referee.starts_checked) {
+            self.referee.starts_checked += 1;
+            self.check_start(client);
+        }
+    }
+
+    /// Judges a call that is about to reach the API server.
+    pub(super) fn check_write(&mut self, flight: &Flight) {
+        let (Action::Swap(after), Some(lock)) = (&flight.request.action, &self.server.lock) else { return };
+        if Some(lock.version) != flight.request.version {
+            return;
+        }
+        for holder in &after.holders {
+            let is_same = |it: &&Holder| (it.fencing_token, &it.claim_uid) == (holder.fencing_token, &holder.claim_uid);
+            let before = lock.ledger.holders.iter().find(is_same);
+            let mut deadline = FOREVER;
+            if before.is_none() && holder.is_active() {
+                self.check_grant(holder, lock, after);
+                self.referee.contests += self.check_order(holder, lock, after, flight);
+                let (token, claim_uid, lock_uid) = (holder.fencing_token, holder.claim_uid.clone(), lock.uid.clone());
+                self.referee.grants.push(Grant { token, claim_uid, lock_uid });
+                deadline = holder.ttl_seconds.map_or(FOREVER, |ttl| self.time + at_least(i64::from(ttl) * 1000));
+            } else if let Some(why) = holder.stopping.as_deref() {
+                let is_fault = [reason::KEY_LOST, reason::RENEWAL_FAILED, reason::NOT_GRANTED].contains(&why);
+                let is_dead = self.clients.iter().any(|client| client.is_dead() && names(holder, &client.uid));
+                assert!(!(is_fault && self.referee.forbids_loss) || is_dead, "P5: {} is stopped: {why}", holder.name);
+                if holder.is_dismissed() && before.is_none_or(|before| !before.is_dismissed()) {
+                    self.referee.excused.extend(holder.claim_uid.clone());
+                    deadline = self.time + at_least(holder.lease_milliseconds);
+                }
+            }
+            for script in self.clients.iter_mut().filter(|it| it.is_script() && names(holder, &it.uid)) {
+                script.time_is_up = script.time_is_up.min(deadline);
+            }
+        }
+    }
+
+    fn follow_workers(&mut self) {
+        let (server, referee, time) = (&self.server, &mut self.referee, self.time);
+        self.pods.iter_mut().for_each(|pod| pod.note_deletion(server));
+        referee.by_hand.retain_mut(|person| {
+            let claim = server.claims.get(&person.id).filter(|claim| claim.released.is_none());
+            let status = claim.map(|claim| &claim.status);
+            status.map(|it| person.follow(it.is_granted(), it.lease_milliseconds.unwrap_or(0), time)).is_some()
+        });
+
+        let lock = server.lock.as_ref().filter(|lock| !lock.is_deleting);
+        let wanted = lock.and_then(|lock| lock.spec.as_ref()?.holder_policy.holder.as_ref());
+        let (Some(lock), Some(id)) = (lock, wanted) else { return referee.standing = None };
+        if let Some(holder) = lock.ledger.holders.iter().find(|holder| names(holder, id) && !holder.finished) {
+            let new = || Bystander { id: id.clone(), mode: Mode::Exclusive, works_until: 0 };
+            referee.standing.get_or_insert_with(new).follow(holder.is_active(), holder.lease_milliseconds, time);
+        } else if referee.grants.last().is_none_or(|grant| grant.lock_uid != lock.uid) {
+            referee.standing = None;
+        }
+    }
+
+    /// P1 and P2.
+    fn check_exclusion(&self) {
+        let (time, referee) = (self.time, &self.referee);
+        let clients = self.clients.iter().filter(|client| client.is_working(time));
+        let pods = self.pods.iter().filter(|pod| pod.is_working(time) && pod.entry != Entry::Open);
+        let others = referee.by_hand.iter().chain(&referee.standing).filter(|it| time < it.works_until);
+        let working = (clients.clone().map(|client| (&client.uid, client.spec.mode)))
+            .chain(pods.map(|pod| (&pod.uid, pod.mode)))
+            .chain(others.map(|other| (&other.id, other.mode)));
+
+        let count = |mode| working.clone().filter(|(_, it)| *it == mode).count();
+        let (exclusive, shared) = (count(Mode::Exclusive), count(Mode::Shared));
+        let fit = exclusive <= referee.room && (exclusive == 0 || shared == 0);
+        assert!(fit, "P1: these overlap: {:?}", working.collect::<Vec<_>>());
+
+        // Whoever is at work and not in a ledger that grants would overlap with the next to come.
+        let has_granted = |lock: &&Lock| referee.grants.last().is_some_and(|grant| grant.lock_uid == lock.uid);
+        if let Some(lock) = self.server.lock.as_ref().filter(has_granted) {
+            for (id, _) in working {
+                let is_named = lock.ledger.holders.iter().any(|holder| names(holder, id) && !holder.finished);
+                assert!(is_named, "P1: {id} is at work, and the ledger has let it go");
+            }
+        }
+        if let Some(run) = clients.clone().find(|client| !client.is_script()).filter(|_| self.store.keeps_its_data) {
+            let is_guarded = self.store.owner(time).is_some_and(|owner| owner != OUTSIDER);
+            assert!(is_guarded, "P2: {} is at work, and the key is not ours", run.uid);
+        }
+    }
+
+    /// P4, for holders that beat. That nothing else sticks is checked by waiting for the end of each run.
+    fn check_dead_holders(&self) {
+        for holder in self.server.lock.iter().flat_map(|lock| &lock.ledger.holders).filter(|holder| holder.beats()) {
+            let (_, written) = self.server.origins[holder.claim_uid.as_ref().unwrap()];
+            let granted = self.referee.grants.iter().any(|grant| grant.token == holder.fencing_token);
+            let lease = holder.lease_milliseconds as Millis;
+            let limit = self.server.time_of(written).max(self.referee.disturbed_until) + lease * 3 / 2 + 1000;
+            assert!(self.time < limit || !granted, "P4: {} is silent, and still holds", holder.name);
+        }
+    }
+
+    fn check_start(&self, index: usize) {
+        let client = &self.clients[index];
+        let grant_of = |token| self.referee.grants.iter().rfind(|grant| Some(grant.token) == token);
+        let grant = grant_of(client.token()).filter(|grant| grant.claim_uid.as_ref() == Some(&client.uid));
+        let grant = grant.unwrap_or_else(|| panic!("P3: {} starts with a token that is not its own", client.uid));
+        let rivals = self.clients.iter().filter(|it| it.uid != client.uid && it.spec.once.is_some());
+        for rival in rivals.filter(|rival| rival.spec.once == client.spec.once) {
+            let Some(earlier) = grant_of(rival.token()).filter(|it| it.lock_uid == grant.lock_uid) else { continue };
+            let is_done = rival.has_reported_success && !self.referee.forgotten.contains(&earlier.token);
+            let is_repeated = is_done && earlier.token < grant.token || rival.is_working(self.time);
+            assert!(!is_repeated || !client.is_working(self.time), "once: {} repeats {}", client.uid, rival.uid);
+        }
+    }
+
+    /// P3, and the limits as they stand at this grant.
+    fn check_grant(&self, holder: &Holder, lock: &Lock, after: &Ledger) {
+        let has_true_clocks = self.operators.iter().all(|operator| operator.clock.skew == 0);
+        let is_remembered = |it: &&Grant| it.lock_uid == lock.uid || self.store.keeps_its_data || has_true_clocks;
+        let highest = self.referee.grants.iter().filter(is_remembered).map(|grant| grant.token).max();
+        assert!(Some(holder.fencing_token) > highest, "P3: token {} comes after {highest:?}", holder.fencing_token);
+
+        let room = lock.spec.as_ref().unwrap().holder_policy.max_holders as usize;
+        assert!(holder.mode == Mode::Shared || after.holders.len() <= room, "P1: {} exceeds maxHolders", holder.name);
+        assert!(!lock.is_deleting, "{} is granted a lock that is being deleted", holder.name);
+    }
+
+    /// P6, which leaves no writer to starve: no claim passes a live one that its operator could know to be ahead.
+    /// Returns how many it was compared with.
+    fn check_order(&self, holder: &Holder, lock: &Lock, after: &Ledger, flight: &Flight) -> u64 {
+        let server = &self.server;
+        let is_in = |ledger: &Ledger, uid: &str| ledger.holders.iter().any(|holder| names(holder, uid));
+        let Some(granted) = holder.claim_uid.as_ref().and_then(|uid| server.claims.get(uid)) else { return 0 };
+        let is_known = |version| server.time_of(version) < flight.sent.saturating_sub(1);
+        // A hand-written claim that lost its hold to a fault goes first.
+        if is_in(&lock.ledger, &granted.uid) || !flight.is_informed || !is_known(server.origins[&granted.uid].1) {
+            return 0;
+        }
+        let rank = |claim: &Claim| (Reverse(claim.spec.priority), server.origins[&claim.uid].0);
+        let waiters = server.claims.values().filter(|claim| {
+            let is_out = claim.released.is_some() || claim.forced_by.is_some() || claim.status.is_ended();
+            let is_done = |id| lock.ledger.completed.iter().chain(&after.completed).any(|done| &done.id == id);
+            !(is_out || is_in(&lock.ledger, &claim.uid) || is_in(after, &claim.uid))
+                && !claim.spec.once.as_ref().is_some_and(is_done)
+                && is_known(server.origins[&claim.uid].1)
+                && self.is_alive(claim, flight)
+        });
+        let check =
+            |waiter: &&Claim| assert!(rank(granted) < rank(waiter), "P6: {} passes {}", granted.uid, waiter.uid);
+        waiters.inspect(check).count() as u64
+    }
+
+    fn is_alive(&self, claim: &Claim, flight: &Flight) -> bool {
+        match (claim.spec.keep_alive, &claim.spec.pod) {
+            (KeepAlive::Heartbeat, _) => self.clients.iter().filter(|client| client.uid == claim.uid).all(|client| {
+                let is_recent = self.time - client.last_beat < self.referee.shortest_lease * 9 / 10;
+                is_recent && client.last_beat > flight.misjudges_before
+            }),
+            (_, Some(pod)) => self.server.pods.get(&pod.uid).is_some_and(|pod| {
+                let is_waiting = pod.is_labelled && !pod.is_deleting && pod.progress == Progress::HeldBack;
+                is_waiting && self.server.time_of(pod.version) + 1 < flight.sent
+            }),
+            _ => true,
+        }
+    }
+}
+
+/// Whether this is its claim's UID, its pod's, or the name of a standing holder.
+fn names(holder: &Holder, id: &str) -> bool {
+    holder.claim_uid.as_deref().unwrap_or(&holder.name) == id || holder.pod_uid.as_deref() == Some(id)
+}

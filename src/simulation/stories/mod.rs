@@ -1,0 +1,74 @@
+//! One story for each rule. Overlaps, falling tokens and queue-jumping are caught by the world itself, at every step.
+
+mod deadlines;
+mod ledger;
+mod order;
+mod outages;
+mod outsiders;
+mod pods;
+mod policies;
+
+use super::{
+    Clock, FOREVER, Millis, World,
+    pod::Entry,
+    server::{CLAIMS, LOCKS, PODS},
+    store::Mints,
+    trace::Trace,
+};
+use crate::{
+    api::{
+        ClaimStatus, LockClaimSpec, Mode,
+        condition::{ACQUIRED, Condition, READY},
+    },
+    arbiter::{Action, Call, ClaimChange, Pod},
+};
+
+const LEASE: Millis = 30_000;
+
+fn world() -> World {
+    World::new(0, 30, 1, Trace::On)
+}
+
+/// A world in which a standing holder has just acquired.
+fn standing(operators: usize) -> World {
+    let mut world = World::new(0, 30, operators, Trace::On);
+    world.edit(|spec| spec.holder_policy.holder = Some("standing".into()));
+    world.until(|world| acquired_reason(world) == "Held");
+    world
+}
+
+fn shared() -> LockClaimSpec {
+    LockClaimSpec { mode: Mode::Shared, ..Default::default() }
+}
+
+#[track_caller]
+fn always(world: &mut World, duration: Millis, condition: impl Fn(&World) -> bool) {
+    let end = world.time + duration;
+    while world.step(end) {
+        assert!(condition(world), "no longer so at {} ms", world.time);
+    }
+}
+
+/// Runs on, and counts the writes to the lock.
+fn lock_writes(world: &mut World, duration: Millis) -> usize {
+    let before = world.server.feeds[LOCKS].len();
+    world.run(duration);
+    world.server.feeds[LOCKS].len() - before
+}
+
+fn is_grant(action: &Action) -> bool {
+    matches!(action, Action::Swap(ledger) if !ledger.holders.is_empty())
+}
+
+fn answers(action: &Action, check: fn(&ClaimStatus) -> bool) -> bool {
+    let Action::WriteClaims(writes) = action else { return false };
+    writes.iter().any(|write| matches!(&write.change, ClaimChange::Answer { status, .. } if check(status)))
+}
+
+fn acquired_reason(world: &World) -> &str {
+    Condition::find(&world.ledger().conditions, ACQUIRED).map_or("", |condition| &condition.reason)
+}
+
+fn ready_reason(world: &World) -> &str {
+    Condition::find(&world.ledger().conditions, READY).map_or("", |condition| &condition.reason)
+}

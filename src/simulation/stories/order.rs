@@ -1,0 +1,130 @@
+//! Who goes next, and what a hand-off costs.
+
+use super::*;
+
+#[test]
+fn higher_priority_goes_first_then_first_come() {
+    let mut world = world();
+    let holder = world.hold();
+    let [a, b, urgent, c] =
+        [0, 0, 5, 0].map(|priority| world.contend_as(LockClaimSpec { priority, ..Default::default() }, 50));
+    world.run(LEASE);
+    world.restart(0);
+    world.clients[holder].work = 0;
+    world.until(|world| world.starts.len() == 5);
+    assert_eq!(world.starts, [holder, urgent, a, b, c]);
+}
+
+#[test]
+fn claims_that_came_while_no_operator_ran_keep_their_order() {
+    let mut world = World::new(0, 30, 0, Trace::On);
+    let first = world.contend(50);
+    world.run(5000);
+    let second = world.contend(50);
+    // The first has sent a heartbeat since, so it has the later version.
+    world.run(3000);
+    world.start_operator();
+    world.until(|world| world.starts.len() == 2);
+    assert_eq!(world.starts, [first, second]);
+}
+
+#[test]
+fn a_waiting_exclusive_claim_blocks_later_shared_ones() {
+    let mut world = world();
+    let modes = [Mode::Shared, Mode::Shared, Mode::Exclusive, Mode::Shared];
+    let [a, b, writer, late] = modes.map(|mode| world.contend_as(LockClaimSpec { mode, ..Default::default() }, 2000));
+    world.until(|world| world.is_working(a) && world.is_working(b));
+    world.until(|world| world.starts.len() == 4);
+    assert_eq!(world.starts, [a, b, writer, late]);
+}
+
+#[test]
+fn a_hand_off_takes_the_same_writes_however_long_the_queue_is() {
+    let writes = [2, 40].map(|waiters| {
+        let mut world = world();
+        world.run(LEASE);
+        let holder = world.hold();
+        (0..waiters).for_each(|_| _ = world.contend(FOREVER));
+        world.run(1000);
+        let before = world.server.version();
+        world.clients[holder].work = 0;
+        world.run(1000);
+        assert_eq!(world.starts.len(), 2);
+        world.server.version() - before
+    });
+    // The release, the swap, the grant, and the deletion of the old claim.
+    assert_eq!(writes, [4, 4]);
+}
+
+#[test]
+fn a_silent_waiter_is_skipped_but_keeps_its_place() {
+    let mut world = world();
+    let holder = world.hold();
+    let (sleeper, second, third) = (world.contend(50), world.contend(FOREVER), world.contend(50));
+    world.clients[sleeper].cut_off_until = FOREVER;
+    world.run(2 * LEASE);
+    world.clients[holder].work = 0;
+    world.until(|world| world.is_working(second));
+    world.clients[sleeper].cut_off_until = 0;
+    world.run(1000);
+    world.clients[second].work = 0;
+    world.until(|world| world.starts.len() == 4);
+    assert_eq!(world.starts, [holder, second, sleeper, third]);
+}
+
+#[test]
+fn a_dead_waiter_is_collected_much_later() {
+    let mut world = world();
+    world.hold();
+    let dead = world.contend(50);
+    world.clients[dead].cut_off_until = FOREVER;
+    world.run(600_000);
+    assert_eq!((world.server.claims.len(), world.ledger().waiting), (2, Some(0)));
+    world.until(|world| world.server.claims.len() == 1);
+}
+
+/// The first is heard last before the outage, and last after it.
+fn waiters_keep_their_order_through(outage: Millis, refuses: bool, is_restarted: bool) {
+    let mut world = world();
+    world.server.refuses = refuses;
+    world.store.outsider_tries(0, 6000 + outage);
+    let first = world.contend(50);
+    world.run(4800);
+    let second = world.contend(50);
+    world.run(1200);
+    world.server.down_until = world.time + outage;
+    world.clients[first].cut_off_until = world.server.down_until;
+    world.run(outage - 1);
+    if is_restarted {
+        world.restart(0);
+    }
+    world.until(|world| world.starts.len() == 2);
+    assert_eq!(world.starts, [first, second], "after {outage} ms");
+}
+
+#[test]
+fn waiters_keep_their_order_through_an_api_outage_of_a_lease_or_more() {
+    for outage in (LEASE..2 * LEASE).step_by(2130) {
+        [true, false].into_iter().for_each(|refuses| waiters_keep_their_order_through(outage, refuses, false));
+    }
+}
+
+#[test]
+fn waiters_keep_their_order_when_a_new_operator_leads_after_the_outage() {
+    (LEASE..2 * LEASE).step_by(2130).for_each(|outage| waiters_keep_their_order_through(outage, false, true));
+}
+
+#[test]
+fn a_new_operator_passes_waiters_that_died_long_before_it_started() {
+    let mut world = World::new(0, 30, 0, Trace::On);
+    let dead = world.contend(50);
+    world.clients[dead].kill(0);
+    world.run(2 * LEASE);
+    world.start_operator();
+    let next = world.contend(FOREVER);
+    // A contender that will not wait would leave on hearing that it has to.
+    always(&mut world, 1000, |world| {
+        world.server.claims[&world.clients[next].uid].status.answer().is_none_or(|answer| answer.reason != "Waiting")
+    });
+    assert!(world.is_working(next));
+}
