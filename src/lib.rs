@@ -13,6 +13,6 @@ pub mod cli;
 pub mod client;
 #[cfg(feature = "cli")]
 mod operator;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod simulation;
 pub mod transport;

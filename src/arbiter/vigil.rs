@@ -13,6 +13,8 @@ const FIRST_CHECKPOINT: Duration = Duration::from_millis(200);
 
 pub struct Vigil {
     started: Instant,
+    /// It has seen the ledger before, so any grant that is new to it was made just now.
+    has_attended: bool,
     grants: HashMap<Grant, Clocks>,
 }
 
@@ -32,16 +34,17 @@ struct Stopwatch {
 
 impl Vigil {
     pub fn new(started: Instant) -> Self {
-        Self { started, grants: HashMap::new() }
+        Self { started, has_attended: false, grants: HashMap::new() }
     }
 
-    /// Keeps clocks for just these holders. Only the wall clock can date a grant that this operator did not see.
+    /// Keeps clocks for just these holders. Only the wall clock can date a grant from before this operator's time.
     pub fn attend(&mut self, holders: &[Holder], timer: &Timer) {
+        let has_attended = std::mem::replace(&mut self.has_attended, true);
         let mut earlier = std::mem::take(&mut self.grants);
         self.grants.extend(holders.iter().map(|holder| {
             let clocks = earlier.remove(&grant(holder)).unwrap_or_else(|| {
                 let age = timer.now.wall.duration_since(holder.acquired_at.0).try_into().unwrap_or_default();
-                let granted = timer.now.instant.checked_sub(age).unwrap_or(timer.now.instant);
+                let granted = timer.now.instant.checked_sub(age).filter(|_| !has_attended).unwrap_or(timer.now.instant);
                 Clocks { granted, age: None, silence: None }
             });
             (grant(holder), clocks)

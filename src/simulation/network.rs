@@ -20,8 +20,8 @@ pub struct Flight {
     pub is_cut_off: bool,
     /// None of the caller's watches lagged when it decided.
     pub is_informed: bool,
-    /// The caller's wall clock is ahead, so it takes a waiter last heard before this for dead.
-    pub misjudges_before: Millis,
+    /// When the caller last listed. It has only wall clocks to date what happened before that.
+    pub listed: Millis,
 }
 
 pub fn delay(mishaps: f32, random: &mut fastrand::Rng) -> Millis {

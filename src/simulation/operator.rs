@@ -166,7 +166,7 @@ impl Operator {
             returns_in: if is_deaf { FOREVER } else { network::reply_delay(self.mishaps, random) },
             is_cut_off: matches!(action, Action::Store(_)) && time < self.store_cut_until,
             is_informed: time >= server.down_until && self.watches.iter().all(|watch| time >= watch.lags_until),
-            misjudges_before: self.listed.filter(|_| self.clock.skew > 0).unwrap_or(0),
+            listed: self.listed.unwrap_or(0),
             request,
         }
     }

@@ -109,6 +109,7 @@ impl World {
         for workload in self.pods.iter_mut().filter(|workload| Some(&workload.uid) == pod) {
             (workload.deadline, workload.kubelet_down_until) = (workload.deadline.min(time), FOREVER);
         }
+        self.referee.excused.push(uid.into());
         self.server.change_claim(uid, |claim| {
             (claim.released, claim.assumed_stopped_by) = (Some(uid.into()), Some("on-call".into()));
         });

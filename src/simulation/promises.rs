@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{FOREVER, Millis, World, clock::at_least, network::Flight, pod::Entry, store::OUTSIDER};
+use super::{
+    FOREVER, Millis, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK, store::OUTSIDER,
+};
 use crate::{
     api::{DistributedLockSpec, FencingToken, Holder, KeepAlive, Ledger, Mode, condition::reason},
     arbiter::{Action, Claim, Lock, Progress},
@@ -33,6 +35,7 @@ pub struct Grant {
     pub token: FencingToken,
     pub claim_uid: Option<String>,
     lock_uid: String,
+    decided: Millis,
 }
 
 /// One who works while status says that it holds, and for a lease after it stops saying so.
@@ -102,6 +105,7 @@ impl World {
         if Some(lock.version) != flight.request.version {
             return;
         }
+        self.check_hold_limits(lock, after, flight);
         for holder in &after.holders {
             let is_same = |it: &&Holder| (it.fencing_token, &it.claim_uid) == (holder.fencing_token, &holder.claim_uid);
             let before = lock.ledger.holders.iter().find(is_same);
@@ -110,7 +114,7 @@ impl World {
                 self.check_grant(holder, lock, after);
                 self.referee.contests += self.check_order(holder, lock, after, flight);
                 let (token, claim_uid, lock_uid) = (holder.fencing_token, holder.claim_uid.clone(), lock.uid.clone());
-                self.referee.grants.push(Grant { token, claim_uid, lock_uid });
+                self.referee.grants.push(Grant { token, claim_uid, lock_uid, decided: flight.sent });
                 deadline = holder.ttl_seconds.map_or(FOREVER, |ttl| self.time + at_least(i64::from(ttl) * 1000));
             } else if let Some(why) = holder.stopping.as_deref() {
                 let is_fault = [reason::KEY_LOST, reason::RENEWAL_FAILED, reason::NOT_GRANTED].contains(&why);
@@ -203,7 +207,7 @@ impl World {
 
     /// P3, and the limits as they stand at this grant.
     fn check_grant(&self, holder: &Holder, lock: &Lock, after: &Ledger) {
-        let has_true_clocks = self.operators.iter().all(|operator| operator.clock.skew == 0);
+        let has_true_clocks = self.has_true_clocks();
         let is_remembered = |it: &&Grant| it.lock_uid == lock.uid || self.store.keeps_its_data || has_true_clocks;
         let highest = self.referee.grants.iter().filter(is_remembered).map(|grant| grant.token).max();
         assert!(Some(holder.fencing_token) > highest, "P3: token {} comes after {highest:?}", holder.fencing_token);
@@ -211,6 +215,36 @@ impl World {
         let room = lock.spec.as_ref().unwrap().holder_policy.max_holders as usize;
         assert!(holder.mode == Mode::Shared || after.holders.len() <= room, "P1: {} exceeds maxHolders", holder.name);
         assert!(!lock.is_deleting, "{} is granted a lock that is being deleted", holder.name);
+    }
+
+    /// Neither limit takes effect early. Across a change of operator or of lock, that rests on wall clocks.
+    fn check_hold_limits(&self, lock: &Lock, after: &Ledger, flight: &Flight) {
+        let policy = &lock.spec.as_ref().unwrap().holder_policy;
+        for holder in &lock.ledger.holders {
+            let is_its = |grant: &&Grant| grant.token == holder.fencing_token && grant.lock_uid == lock.uid;
+            let is_dated =
+                |grant: &&Grant| self.has_true_clocks() || flight.listed < grant.decided && lock.uid == FIRST_LOCK;
+            let Some(grant) = self.referee.grants.iter().find(is_its).filter(is_dated) else { continue };
+            let has_held_for = |limit: i32| self.time - grant.decided >= at_least(i64::from(limit) * 1000);
+            let is_forced = holder.claim_uid.as_ref().is_some_and(|uid| self.referee.excused.contains(uid));
+            match after.holders.iter().find(|later| later.claim_uid == holder.claim_uid) {
+                None if !is_forced => {
+                    assert!(
+                        policy.min_hold_seconds.is_none_or(has_held_for) || lock.is_deleting,
+                        "{} is short of minHoldSeconds",
+                        holder.name
+                    );
+                }
+                Some(later) if holder.is_active() && later.stopping.as_deref() == Some(reason::MAX_HOLD_EXCEEDED) => {
+                    assert!(policy.max_hold_seconds.is_some_and(has_held_for), "P5: {} is stopped early", holder.name);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn has_true_clocks(&self) -> bool {
+        self.operators.iter().all(|operator| operator.clock.skew == 0)
     }
 
     /// P6, which leaves no writer to starve: no claim passes a live one that its operator could know to be ahead.
@@ -242,7 +276,7 @@ impl World {
         match (claim.spec.keep_alive, &claim.spec.pod) {
             (KeepAlive::Heartbeat, _) => self.clients.iter().filter(|client| client.uid == claim.uid).all(|client| {
                 let is_recent = self.time - client.last_beat < self.referee.shortest_lease * 9 / 10;
-                is_recent && client.last_beat > flight.misjudges_before
+                is_recent && (self.has_true_clocks() || client.last_beat > flight.listed)
             }),
             (_, Some(pod)) => self.server.pods.get(&pod.uid).is_some_and(|pod| {
                 let is_waiting = pod.is_labelled && !pod.is_deleting && pod.progress == Progress::HeldBack;

@@ -86,6 +86,7 @@ fn drain(world: &mut World) {
 
 /// A newcomer is served undisturbed, and then nothing is left behind or written any more.
 fn check_rest(world: &mut World) {
+    world.edit(|spec| spec.holder_policy.max_hold_seconds = None);
     world.run(70_000);
     let last = world.contend_on(Clock::TRUE, Default::default(), 100);
     world.until(|world| world.clients[last].is_done);

@@ -11,6 +11,9 @@ use crate::{
     arbiter::{Action, Claim, ClaimChange, ClaimWrite, Event, Lock, Pod, PodChange, PodWrite, Progress, Source},
 };
 
+/// The UID of a lock that is created before anything else.
+pub const FIRST_LOCK: &str = "lock-0";
+
 pub const LOCKS: usize = 0;
 pub const CLAIMS: usize = 1;
 pub const PODS: usize = 2;

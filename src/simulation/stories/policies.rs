@@ -56,6 +56,16 @@ fn max_hold_stops_a_holder_through_a_restart_and_waits_for_it() {
 }
 
 #[test]
+fn a_second_operator_whose_clock_is_ahead_does_not_cut_max_hold_short() {
+    let mut world = World::new(0, 30, 2, Trace::On);
+    world.edit(|spec| spec.holder_policy.max_hold_seconds = Some(100));
+    (world.operators[1].clock.skew, world.operators[1].watches[CLAIMS].lags_until) = (300_000, 1000);
+    world.run(100);
+    let holder = world.hold();
+    assert!(world.until(|world| world.clients[holder].has_lost).abs_diff(100_000) < 100);
+}
+
+#[test]
 fn a_standing_holder_past_max_hold_queues_again_only_under_another_name() {
     let mut world = standing(1);
     world.edit(|spec| spec.holder_policy.max_hold_seconds = Some(10));
