@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    Moment, PROMPT,
-    heartbeat::{self, Phase, State},
+    Moment, PROMPT, heartbeat,
+    pulse::{Phase, State},
 };
 use crate::{
     api::{KeepAlive, LockClaim, LockClaimSpec, annotation, timing::Lease},

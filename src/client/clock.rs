@@ -10,7 +10,7 @@ pub const LONGEST_NAP: Duration = Duration::from_millis(200);
 
 /// A time on a monotonic clock that, unlike `Instant`, counts through suspend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Moment(Duration);
+pub struct Moment(pub(crate) Duration);
 
 impl Moment {
     pub fn now() -> Self {

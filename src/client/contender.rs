@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use super::{
     Error, Guard, Moment, Obstacle, PROMPT, Patience, Request, Terms,
     claim::Claim,
-    heartbeat::{Phase, State},
     lookup,
+    pulse::{Phase, State},
 };
 use crate::{
     api::{DistributedLock, LockClaim, timing::Lease},
@@ -153,7 +153,7 @@ impl Contender {
                 (Phase::Done, _) => return Err(self.already_done()),
                 (Phase::Ended(_), _) if state.is_forced => return Err(Error::Dismissed),
                 (_, Some(error)) if is_final(error, &state) => return Err(error.clone().into()),
-                (Phase::Granted(terms), _) if terms.is_recent() => return Ok(Some(*terms)),
+                (phase, _) if let Some(terms) = phase.admits(Moment::now()) => return Ok(Some(terms)),
                 (Phase::Ended(_) | Phase::NoLock, _) => return Ok(None),
                 _ => {}
             }

@@ -5,8 +5,8 @@ use kube::Api;
 use super::{
     Error, Moment, PROMPT,
     claim::{Claim, Delivery},
-    heartbeat::Phase,
     lookup,
+    pulse::Outlook,
 };
 use crate::api::{DistributedLock, FencingToken, Ledger, timing::Lease};
 
@@ -82,14 +82,14 @@ impl Guard {
                 return Err(loss.clone());
             }
             let phase = self.claim.state.borrow_and_update().phase.clone();
-            match phase {
-                Phase::Ended(why) => self.loss = Some(Loss(why)),
-                _ if self.terms.stop_at().has_passed() => self.loss = Some(self.lateness()),
-                Phase::Granted(terms) if terms.sent > self.terms.sent => {
+            match phase.outlook(self.terms, Moment::now()) {
+                Outlook::Ended(why) => self.loss = Some(Loss(why.into())),
+                Outlook::Late => self.loss = Some(self.lateness()),
+                Outlook::Extended(terms) => {
                     self.terms = terms;
                     return Ok(terms);
                 }
-                _ => tokio::select! {
+                Outlook::Unchanged => tokio::select! {
                     changed = self.claim.state.changed() => if changed.is_err() {
                         self.loss = Some(Loss("its claim is no longer kept alive".into()));
                     },
@@ -130,9 +130,5 @@ impl Terms {
     /// When the work must be gone.
     pub fn deadline(&self) -> Moment {
         self.sent + self.lease.deadline()
-    }
-
-    pub(super) fn is_recent(&self) -> bool {
-        !(self.sent + self.lease.recent()).has_passed()
     }
 }

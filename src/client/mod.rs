@@ -26,6 +26,7 @@ mod guard;
 mod heartbeat;
 pub(crate) mod lookup;
 mod obstacle;
+pub(crate) mod pulse;
 mod request;
 #[cfg(feature = "cli")]
 pub(crate) mod supervisor;

@@ -1,13 +1,14 @@
 //! `distlock run` or a script. The product decides when it beats, starts and must be gone. Its work ignores TERM.
 
-use super::{
-    Clock, FOREVER, Millis, network,
-    pulse::{Errand, Moment, Outlook, Phase, Pulse, Reading, Terms},
-    server::Server,
-};
+use super::{Clock, FOREVER, Millis, network, server::Server};
 use crate::{
     api::{FencingToken, LockClaimSpec, timing::Lease},
     arbiter::Claim,
+    client::{
+        Moment, Terms,
+        pulse::{Errand, Outlook, Phase, Pulse, Reading},
+    },
+    transport::CALL_DEADLINE,
 };
 
 pub struct Client {
@@ -33,6 +34,8 @@ pub struct Client {
     terms: Option<Terms>,
     /// The version that its watch has shown, unless it has shown the deletion.
     watched: Option<i64>,
+    /// When its last call into an outage will time out.
+    hangs_until: Millis,
     requests: Vec<(Millis, Errand)>,
     replies: Vec<(Millis, Option<Claim>)>,
 }
@@ -43,7 +46,7 @@ impl Client {
         let lease = Lease::from_seconds(lock.unwrap().lease_duration_seconds);
         let version = server.version() + 1;
         let uid = server.create_claim(name, spec.clone(), |claim| {
-            (claim.heartbeat, claim.created_version) = (Some("1".into()), Some(version));
+            (claim.heartbeat, claim.created_version) = (Some(Pulse::FIRST.to_string()), Some(version));
         });
         let mut client = Self {
             uid,
@@ -60,9 +63,10 @@ impl Client {
             has_lost: false,
             has_reported_success: false,
             last_beat: server.time,
-            pulse: Pulse::new(lease, clock.read(server.time)),
+            pulse: Pulse::new(lease, Moment(clock.read(server.time))),
             terms: None,
             watched: Some(version),
+            hangs_until: 0,
             requests: Vec::new(),
             replies: Vec::new(),
         };
@@ -98,13 +102,13 @@ impl Client {
         let landings = self.requests.iter().map(|(at, _)| *at).chain(self.replies.iter().map(|(at, _)| *at));
         let mut due = landings.fold(self.ends().max(reachable), Millis::min);
         if self.beats(server.time) {
-            due = due.min(self.when(self.pulse.next_call())).min(self.news_due(server).max(reachable));
+            due = due.min(self.next_call()).min(self.news_due(server).max(reachable));
         }
         self.guarded_terms().map_or(due, |terms| due.min(self.when(terms.stop_at())))
     }
 
     pub fn tick(&mut self, server: &mut Server, random: &mut fastrand::Rng) {
-        let (time, now) = (server.time, self.clock.read(server.time));
+        let (time, now) = (server.time, Moment(self.clock.read(server.time)));
         let is_reachable = time >= self.cut_off_until.max(server.down_until);
         while let Some(place) = self.requests.iter().position(|(lands, _)| *lands <= time) {
             let (_, errand) = self.requests.remove(place);
@@ -127,24 +131,24 @@ impl Client {
         self.follow_terms(server, now);
         if is_reachable && time >= self.ends() {
             self.release(server);
-        } else if self.beats(time) && now >= self.pulse.next_call() {
+        } else if self.beats(time) && time >= self.next_call() {
             let errand = self.pulse.call(now);
+            let hangs = time < self.cut_off_until || time < server.down_until && !server.refuses;
+            self.hangs_until = if hangs { time + self.clock.when(CALL_DEADLINE) } else { self.hangs_until };
             self.requests.extend(is_reachable.then(|| (time + network::delay(self.mishaps, random), errand)));
         }
     }
 
     fn follow_terms(&mut self, server: &Server, now: Moment) {
         let phase = &self.pulse.state.phase;
-        if let (None, Phase::Granted(terms), false) = (self.started, phase, self.is_dead())
-            && terms.is_recent(now)
-        {
+        if let Some(terms) = phase.admits(now).filter(|_| self.started.is_none() && !self.is_dead()) {
             server.trace.note(server.time, format_args!("{} starts work", self.uid));
-            (self.started, self.terms) = (Some(server.time), Some(*terms));
+            (self.started, self.terms) = (Some(server.time), Some(terms));
         }
-        match self.guarded_terms().map(|terms| terms.outlook(phase, now)) {
+        match self.guarded_terms().map(|terms| phase.outlook(terms, now)) {
             None | Some(Outlook::Unchanged) => {}
             Some(Outlook::Extended(terms)) => self.terms = Some(terms),
-            Some(Outlook::Late | Outlook::Ended) => {
+            Some(Outlook::Late | Outlook::Ended(_)) => {
                 server.trace.note(server.time, format_args!("{} has lost the lock", self.uid));
                 self.has_lost = true;
             }
@@ -154,8 +158,7 @@ impl Client {
     /// The terms that it watches over: until they are lost, and only if its work may outlast them.
     fn guarded_terms(&self) -> Option<Terms> {
         let terms = self.terms.filter(|_| !self.has_lost && !self.is_script())?;
-        let is_ended = matches!(self.pulse.state.phase, Phase::Ended(_));
-        (is_ended || self.when(terms.stop_at()) < self.started? + self.work).then_some(terms)
+        (self.pulse.has_ended() || self.when(terms.stop_at()) < self.started? + self.work).then_some(terms)
     }
 
     /// When it has nothing left to do but release.
@@ -165,14 +168,19 @@ impl Client {
                 let deadline = if self.is_script() { FOREVER } else { self.when(terms.deadline()) };
                 (started + self.work).min(deadline).min(self.time_is_up)
             }
-            _ if matches!(self.pulse.state.phase, Phase::Ended(_) | Phase::NoLock) => 0,
+            _ if matches!(self.pulse.state.phase, Phase::Ended(_) | Phase::NoLock | Phase::Done) => 0,
             _ => FOREVER,
         }
     }
 
     fn beats(&self, time: Millis) -> bool {
         let has_exited = self.is_dead() || self.is_script() && self.started.is_some() || time >= self.ends();
-        !has_exited && !matches!(self.pulse.state.phase, Phase::Ended(_))
+        !has_exited && !self.pulse.has_ended()
+    }
+
+    fn next_call(&self) -> Millis {
+        let [busy, idle] = [true, false].map(|is_calling| self.when(self.pulse.next_call(is_calling)));
+        if self.requests.is_empty() && self.replies.is_empty() { busy.min(idle.max(self.hangs_until)) } else { busy }
     }
 
     fn news_due(&self, server: &Server) -> Millis {
@@ -195,9 +203,14 @@ impl Client {
     }
 
     fn read(&mut self, claim: Option<&Claim>) {
-        let Some(Claim { version, heartbeat, released, status, .. }) = claim else { return self.pulse.note_deletion() };
-        let (version, heartbeat, is_released) = (*version, heartbeat.as_ref(), released.is_some());
-        self.pulse.read(Reading { version, heartbeat, is_released, status });
+        self.pulse.observe(Ok(claim.map(|claim| Reading {
+            uid: &claim.uid,
+            version: claim.version,
+            heartbeat: claim.heartbeat.as_ref(),
+            is_released: claim.released.is_some(),
+            is_forced: claim.forced_by.is_some(),
+            status: &claim.status,
+        })));
     }
 
     fn release(&mut self, server: &mut Server) {
@@ -219,6 +232,6 @@ impl Client {
     }
 
     fn when(&self, moment: Moment) -> Millis {
-        self.clock.when(moment)
+        self.clock.when(moment.0)
     }
 }

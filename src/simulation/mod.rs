@@ -12,7 +12,6 @@ mod people;
 mod pod;
 mod port;
 mod promises;
-mod pulse;
 mod schedules;
 mod server;
 mod store;
