@@ -54,6 +54,8 @@ pub struct Arbiter {
     foreign_write: Option<Instant>,
     /// When the ledger was last seen to grant a hold or extend one.
     seen_extended: Option<Instant>,
+    /// When the finalizer appeared, until the grant for which it was set.
+    finalizer_set: Option<Instant>,
     tenure_ids: TenureIds,
 }
 
@@ -73,6 +75,7 @@ impl Arbiter {
             api_returned: None,
             foreign_write: None,
             seen_extended: None,
+            finalizer_set: None,
             tenure_ids: TenureIds(seed),
         }
     }
@@ -199,6 +202,9 @@ impl Arbiter {
         let is_promised = tenure.is_some_and(|tenure| self.custody.promise_for(tenure).is_some());
         let is_same_lock = earlier.map(|it| &it.uid) == later.map(|it| &it.uid);
         let is_extended = later.zip(earlier).is_some_and(|(later, earlier)| later.extends(earlier));
+        let is_finalized = earlier.is_some_and(|it| !it.has_finalizer) && later.is_some_and(|it| it.has_finalizer);
+        self.finalizer_set =
+            if is_finalized { Some(now.instant) } else { self.finalizer_set }.filter(|_| tenure.is_none());
         self.seen_extended = if is_extended { Some(now.instant) } else { self.seen_extended }.filter(|_| is_same_lock);
         if !is_same_lock {
             // Nothing is released: the earlier lock's holders may be at work, and its key still guards them.

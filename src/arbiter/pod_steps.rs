@@ -17,6 +17,7 @@ pub fn claim_to_file(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Acti
     let served: HashSet<_> = roster.iter().filter_map(|entry| entry.pod_uid()).chain(holding).collect();
     let unserved = roster.pods.contenders().filter(|it| !served.contains(&*it.uid) && roster.may_call(&it.uid, timer));
     let pod = unserved.min_by_key(|pod| (pod.created, pod.version)).filter(|_| !lock.is_deleting)?;
+    roster.pods.sighting(&pod.uid).filter(|known| !known.is_unlisted)?;
     Some(Action::FileClaim(Box::new(LockClaimSpec {
         holder: Some(pod.name.clone()),
         mode: pod.mode,

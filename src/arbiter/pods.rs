@@ -18,7 +18,7 @@ pub struct Sighting {
     pub pod: Pod,
     pub first_seen: Instant,
     pub last_seen: Instant,
-    /// The watch has dropped it, and no read has said why.
+    /// The watch has dropped it or its claim has gone, and no read has said why.
     pub is_unlisted: bool,
     told: Vec<&'static str>,
 }

@@ -78,7 +78,12 @@ impl Roster {
     }
 
     pub fn depart(&mut self, uid: String, now: Now) {
-        self.entries.remove(&uid);
+        // Another operator may know that its pod has left, so the pod is read before a claim is filed again.
+        if let Some(pod) = self.entries.remove(&uid).as_ref().and_then(Entry::pod_uid)
+            && self.pods.contender(pod).is_some()
+        {
+            self.pods.unlist(|it| it == pod);
+        }
         self.departed.insert(uid, now.instant);
     }
 

@@ -57,8 +57,10 @@ impl Arbiter {
     fn most_urgent(&self, draft: Ledger, lock: &Lock, admission: Admission, timer: &Timer) -> Option<Action> {
         let (roster, custody) = (&self.roster, &self.custody);
         let is_blocked = matches!(admission, Admission::Blocked(_));
+        // Another operator may have set the finalizer for a waiter that we have yet to see.
+        let is_wanted = draft.waiting > Some(0) || !timer.elapsed(self.finalizer_set, COURTESY);
         let is_in_use = !(is_blocked && lock.ledger.holders.is_empty() && lock.ledger.tenure.is_none())
-            || draft.waiting > Some(0) && !lock.is_deleting
+            || !lock.is_deleting && is_wanted
             || custody.holds_candidate()
             || custody.owes_release();
         let wants_finalizer = !lock.ledger.holders.is_empty() && !lock.is_deleting;

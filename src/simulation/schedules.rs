@@ -96,7 +96,7 @@ fn check_rest(world: &mut World) {
     assert!(lock.ledger.tenure.is_none() && !lock.has_finalizer && world.store.owner(world.time).is_none());
     let is_of_the_dead = |uid| world.clients.iter().any(|client| &client.uid == uid && client.is_dead());
     assert!(world.server.claims.keys().all(is_of_the_dead), "a claim was left behind");
-    let version = world.server.version();
+    let (version, is_idle) = (world.server.version(), world.server.claims.is_empty());
     world.run(15_000);
-    assert!(world.server.version() == version || !world.server.claims.is_empty(), "an idle lock was written to");
+    assert!(world.server.version() == version || !is_idle, "an idle lock was written to");
 }

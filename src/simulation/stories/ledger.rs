@@ -158,3 +158,14 @@ fn operators_whose_watches_disagree_do_not_fight_over_the_status() {
     world.contend(50);
     assert!(lock_writes(&mut world, 2 * LEASE) < 30);
 }
+
+#[test]
+fn an_operator_that_sees_no_waiter_leaves_the_finalizer_that_another_has_just_set() {
+    let mut world = World::new(0, 30, 2, Trace::On);
+    world.run(100);
+    world.operators[1].watches[CLAIMS].lags_until = FOREVER;
+    world.operators[0].trap = Some(|action| matches!(action, Action::Store(Call::Mint(..))));
+    world.contend(FOREVER);
+    world.until(|world| world.operators[0].is_trapped());
+    always(&mut world, 5000, |world| world.server.lock.as_ref().unwrap().has_finalizer);
+}

@@ -160,3 +160,15 @@ fn a_pod_that_vanished_with_its_lock_is_waited_out_by_the_next_lock() {
     world.server.create_lock(spec);
     assert!(world.until(|world| is_working(world, next)) > GRACE);
 }
+
+#[test]
+fn an_operator_whose_watch_lags_files_no_claim_for_a_pod_that_has_left() {
+    let mut world = World::new(0, 30, 2, Trace::On);
+    world.hold();
+    let pod = world.create_pod(template("a"), Entry::Gate, FOREVER);
+    world.run(100);
+    world.operators[1].watches[PODS].lags_until = FOREVER;
+    world.delete_pod(pod, false);
+    world.run(LEASE);
+    assert_eq!((world.server.claims.len(), world.server.origins.len()), (1, 2));
+}
