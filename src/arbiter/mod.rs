@@ -28,11 +28,13 @@ use std::{
 };
 
 use self::{custody::Custody, roster::Roster, timer::Timer, trouble::Trouble, vigil::Vigil};
+use k8s_openapi::jiff::Timestamp;
+
 pub use self::{
     cycle::{Surroundings, reconcile},
     protocol::*,
 };
-use crate::api::{Holder, HolderPolicy, timing::Lease};
+use crate::api::{FencingToken, Holder, HolderPolicy, Ledger, timing::Lease};
 
 const API_RETRY: Duration = Duration::from_millis(150);
 /// What a call to the store gets even when holders are all but out of time.
@@ -52,14 +54,20 @@ pub struct Arbiter {
     api_returned: Option<Instant>,
     /// When another operator last wrote the ledger.
     foreign_write: Option<Instant>,
-    /// When the ledger was last seen to grant a hold or extend one.
+    /// When another operator was last seen to grant a hold or extend one, for which it has renewed the key.
     seen_extended: Option<Instant>,
+    /// Tells our own last swap from another operator's.
+    proposed: Reach,
     /// When the finalizer appeared, until the grant for which it was set.
     finalizer_set: Option<Instant>,
     tenure_ids: TenureIds,
 }
 
 struct TenureIds(u128);
+
+/// What rises with each grant and each renewal that a ledger records.
+#[derive(Default, PartialEq, PartialOrd)]
+struct Reach(Option<FencingToken>, Option<Timestamp>);
 
 impl Arbiter {
     /// `seed` must be random: tenure ids count up from it.
@@ -75,6 +83,7 @@ impl Arbiter {
             api_returned: None,
             foreign_write: None,
             seen_extended: None,
+            proposed: Reach::default(),
             finalizer_set: None,
             tenure_ids: TenureIds(seed),
         }
@@ -127,7 +136,6 @@ impl Arbiter {
             Event::ApiAnswered => {
                 if std::mem::take(&mut self.api_trouble).failures > 0 {
                     self.api_returned = Some(now.instant);
-                    self.roster.blind_until = self.roster.blind_until.min(Some(now.instant + roster::REVIVAL));
                 }
             }
             Event::ApiFailed { began, uids } => {
@@ -135,7 +143,8 @@ impl Arbiter {
                 let lease = self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease);
                 // A failure that names objects may be theirs alone, and come again for ever.
                 if uids.is_empty() || self.api_trouble.lasted(now.instant) >= lease.duration() / 2 {
-                    self.roster.blind_until = Some(now.instant + trouble::LONGEST_CALL + roster::REVIVAL);
+                    let since = now.instant - self.api_trouble.lasted(now.instant);
+                    self.roster.blind = Some(since..now.instant + trouble::LONGEST_CALL + lease.heartbeat_interval());
                 }
                 self.roster.note_failures(uids, now);
             }
@@ -150,6 +159,9 @@ impl Arbiter {
             Some(lock) => self.decide(&lock, &timer),
             None => self.decide_without_lock(&timer).filter(|action| self.allows(action, &timer)),
         };
+        if let Some(Action::Swap(ledger)) = &action {
+            self.proposed = Reach::of(ledger);
+        }
         action.unwrap_or(Action::Wait(timer.wake()))
     }
 
@@ -201,7 +213,10 @@ impl Arbiter {
         let tenure = later.and_then(|lock| lock.ledger.tenure.as_ref());
         let is_promised = tenure.is_some_and(|tenure| self.custody.promise_for(tenure).is_some());
         let is_same_lock = earlier.map(|it| &it.uid) == later.map(|it| &it.uid);
-        let is_extended = later.zip(earlier).is_some_and(|(later, earlier)| later.extends(earlier));
+        let is_extended = later.zip(earlier).is_some_and(|(later, earlier)| {
+            let reach = Reach::of(&later.ledger);
+            reach > Reach::of(&earlier.ledger) && reach != self.proposed
+        });
         let is_finalized = earlier.is_some_and(|it| !it.has_finalizer) && later.is_some_and(|it| it.has_finalizer);
         self.finalizer_set =
             if is_finalized { Some(now.instant) } else { self.finalizer_set }.filter(|_| tenure.is_none());
@@ -246,11 +261,6 @@ impl Lock {
         Lease::from_seconds(self.spec.as_ref().map_or(Lease::DEFAULT_SECONDS, |spec| spec.lease_duration_seconds))
     }
 
-    fn extends(&self, earlier: &Self) -> bool {
-        let expiry = |lock: &Self| lock.ledger.holders.iter().map(|holder| holder.expires_at.0).max();
-        expiry(self) > expiry(earlier) || self.ledger.last_fencing_token > earlier.ledger.last_fencing_token
-    }
-
     fn policy(&self) -> Option<&HolderPolicy> {
         self.spec.as_ref().map(|spec| &spec.holder_policy)
     }
@@ -262,6 +272,12 @@ impl Lock {
             Some(spec) => spec.holder_policy.holder.as_ref(),
             None => self.ledger.standing.as_ref().map(|place| &place.holder),
         }
+    }
+}
+
+impl Reach {
+    fn of(ledger: &Ledger) -> Self {
+        Self(ledger.last_fencing_token, ledger.holders.iter().map(|holder| holder.expires_at.0).max())
     }
 }
 

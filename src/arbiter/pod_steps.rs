@@ -3,8 +3,8 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    Action, Lock, PodChange, PodWrite, Progress, Reference, answers::BATCH, custody::Promise, roster::Roster,
-    timer::Timer,
+    Action, Lock, PodChange, PodWrite, Progress, Reference, answers::BATCH, custody::Promise, pods::Sighting,
+    roster::Roster, timer::Timer,
 };
 use crate::api::{ClaimPod, Holder, KeepAlive, Ledger, LockClaimSpec};
 
@@ -38,10 +38,10 @@ pub fn has_stray(draft: &Ledger, roster: &Roster) -> bool {
 pub fn for_holders(lock: &Lock, roster: &Roster, promise: Option<&Promise>, timer: &Timer) -> Option<Action> {
     let writes = lock.ledger.holders.iter().filter(|holder| !holder.finished).filter_map(|holder| {
         let uid = holder.pod_uid.as_ref().filter(|uid| !roster.pods.is_gone(uid) && !roster.pods.has_let_go(uid))?;
-        let pod = roster.pods.get(uid)?;
+        let Sighting { pod, is_read, .. } = roster.pods.sighting(uid)?;
         let change = match &holder.stopping {
             _ if pod.is_ready_to_release => PodChange::MarkReleased,
-            Some(why) => roster.pods.contender(uid).map(|_| PodChange::Delete(why.clone()))?,
+            Some(why) => roster.pods.contender(uid).filter(|_| *is_read).map(|_| PodChange::Delete(why.clone()))?,
             None if pod.is_deleting || !pod.is_gated && pod.token == Some(holder.fencing_token) => return None,
             None => {
                 // The claim is told first: it is the record that outlives the lock.
@@ -56,10 +56,11 @@ pub fn for_holders(lock: &Lock, roster: &Roster, promise: Option<&Promise>, time
     (!writes.is_empty()).then_some(Action::WritePods(writes))
 }
 
-/// A pod of which the watch says nothing: it may be new, gone, or at work without its label.
+/// A pod of which the watch says nothing: it may be new, gone, or at work without its label. Or one to be deleted.
 pub fn pod_to_read(holders: &[Holder], roster: &Roster, timer: &Timer) -> Option<Reference> {
     let pods = &roster.pods;
     let holding = holders.iter().filter(|holder| !holder.finished);
+    let stopping: HashSet<_> = holding.clone().filter(|it| it.stopping.is_some()).flat_map(|it| &it.pod_uid).collect();
     let holding = holding.filter_map(|holder| Some((holder.pod.as_ref()?, holder.pod_uid.as_ref()?, true)));
     let claimed = roster.iter().filter(|entry| entry.pod_uid().is_some()).filter_map(|entry| {
         entry.claim.spec.pod.as_ref().map(|pod| (&pod.name, &pod.uid, entry.claim.status.fencing_token.is_some()))
@@ -69,6 +70,7 @@ pub fn pod_to_read(holders: &[Holder], roster: &Roster, timer: &Timer) -> Option
         let is_due = || {
             pods.sighting(uid).is_none_or(|known| {
                 known.is_unlisted
+                    || !known.is_read && stopping.contains(uid) && pods.contender(uid).is_some()
                     || *is_granted && !known.pod.is_labelled && timer.passed(known.last_seen + UNLABELLED_INTERVAL)
             })
         };

@@ -20,22 +20,25 @@ pub struct Sighting {
     pub last_seen: Instant,
     /// The watch has dropped it or its claim has gone, and no read has said why.
     pub is_unlisted: bool,
+    /// A watch reports the removal of the label with the label still on, so only a read shows that it is there.
+    pub is_read: bool,
     told: Vec<&'static str>,
 }
 
 impl Pods {
     /// Returns whether the pod is new.
     pub fn observe(&mut self, mut pod: Pod, source: Source, now: Now) -> bool {
+        let is_read = source == Source::Read;
         let Some(known) = self.known.get_mut(&pod.uid) else {
             let (first_seen, last_seen) = (now.instant, now.instant);
-            let sighting = Sighting { pod, first_seen, last_seen, is_unlisted: false, told: Vec::new() };
+            let sighting = Sighting { pod, first_seen, last_seen, is_unlisted: false, is_read, told: Vec::new() };
             return self.known.insert(sighting.pod.uid.clone(), sighting).is_none();
         };
-        if source == Source::Read || pod.version > known.pod.version {
+        if is_read || pod.version > known.pod.version {
             if known.pod.progress == Progress::Stopped {
                 pod.progress = Progress::Stopped;
             }
-            (known.pod, known.last_seen, known.is_unlisted) = (pod, now.instant, false);
+            (known.pod, known.last_seen, known.is_unlisted, known.is_read) = (pod, now.instant, false, is_read);
         }
         false
     }

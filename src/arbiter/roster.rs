@@ -2,23 +2,26 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    ops::Range,
     time::{Duration, Instant},
 };
 
-use super::{Claim, Now, Reference, Source, pods::Pods, timer::Timer};
+use super::{Claim, Now, Reference, Source, pods::Pods, timer::Timer, trouble::LONGEST_CALL};
 use crate::api::{KeepAlive, Ledger, timing::Lease};
 
 /// Long enough for a lagging watch to have delivered all that it had about a claim.
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(60);
-/// After an outage, a live client at the default lease has got a heartbeat through within this.
-pub const REVIVAL: Duration = Duration::from_millis(750);
+/// How long a new operator listens for waiters that came to it silent. Short, as the operator may not live long.
+const REVIVAL: Duration = Duration::from_millis(750);
 const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 pub struct Roster {
     pub pods: Pods,
-    /// Until then a waiter's silence may be the API server's.
-    pub blind_until: Option<Instant>,
+    /// From the start of an outage of the API server until every live waiter has been heard again.
+    pub blind: Option<Range<Instant>>,
+    /// A waiter that came to this operator silent has spoken, so the others may be alive too.
+    has_seen_revival: bool,
     entries: BTreeMap<String, Entry>,
     departed: HashMap<String, Instant>,
     /// Kept apart from the claims, as the statement outlives the claim that carried it.
@@ -70,6 +73,7 @@ impl Roster {
         }
         let earlier = std::mem::replace(&mut entry.claim, claim);
         if pulse(&earlier) != entry.pulse() {
+            self.has_seen_revival |= entry.looks_dead;
             (entry.heard, entry.looks_dead, entry.looks_late) = (now.instant, false, false);
         }
         if source == Source::Read {
@@ -120,12 +124,17 @@ impl Roster {
     }
 
     pub fn is_silent_for(&self, entry: &Entry, duration: Duration, timer: &Timer) -> bool {
-        timer.passed(entry.heard + duration) && self.blind_until.is_none_or(|until| timer.passed(until))
+        let silent_from = entry.heard + duration;
+        // An outage may be noticed a call late. It is no excuse for a silence that was long enough before it.
+        let blind = self.blind.as_ref().filter(|blind| blind.start < silent_from + LONGEST_CALL);
+        timer.passed(silent_from) && blind.is_none_or(|blind| timer.passed(blind.end))
     }
 
     /// Whether it came to this operator silent, but perhaps only from the outage that brought the operator in.
     pub fn may_revive(&self, entry: &Entry, timer: &Timer) -> bool {
-        entry.looks_dead && entry.beats() && !timer.passed(entry.first_seen + REVIVAL)
+        let lease = entry.told_lease().unwrap_or(Lease::from_seconds(Lease::DEFAULT_SECONDS));
+        let patience = if self.has_seen_revival { lease.recent() } else { REVIVAL };
+        entry.looks_dead && entry.beats() && !timer.passed(entry.first_seen + patience)
     }
 
     /// Whether a call about this claim or pod may be made now.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     Action, Arbiter, Call, Lock, answers,
-    custody::Custody,
+    custody::{Custody, Promise},
     holders, pod_steps,
     queue::{Contender, Queue},
     report,
@@ -117,15 +117,14 @@ impl Arbiter {
         draft.closed_tenure = draft.tenure.take();
     }
 
-    /// When the key is about to lapse. An operator that has never reached the store has only the ledger's word,
-    /// and goes by the wall clock only until it has seen that word change.
+    /// When the key is about to lapse, by our own last renewal or another operator's. One that knows of neither has
+    /// only the ledger's word and the wall clock.
     pub(super) fn doubt(&self, ledger: &Ledger, timer: &Timer) -> Option<Instant> {
-        if let Some(promise) = self.custody.promise_for(ledger.tenure.as_ref()?) {
-            return Some(promise.doubt());
-        }
-        let holder = ledger.holders.iter().max_by_key(|holder| &holder.expires_at)?;
-        if let Some(seen) = self.seen_extended {
-            return Some(seen + holder.lease().duration() - holder.lease().grace());
+        let ours = self.custody.promise_for(ledger.tenure.as_ref()?).map(Promise::doubt);
+        let Some(holder) = ledger.holders.iter().max_by_key(|holder| &holder.expires_at) else { return ours };
+        let theirs = self.seen_extended.map(|seen| seen + holder.lease().duration() - holder.lease().grace());
+        if let Some(doubt) = ours.max(theirs) {
+            return Some(doubt);
         }
         let left = holder.expires_at.0.as_millisecond() - timer.now.wall.as_millisecond();
         let left = Duration::from_millis(left.clamp(0, holder.lease().millis()).unsigned_abs());

@@ -255,7 +255,8 @@ impl World {
         let Some(granted) = holder.claim_uid.as_ref().and_then(|uid| server.claims.get(uid)) else { return 0 };
         let is_known = |version| server.time_of(version) < flight.sent.saturating_sub(1);
         // A hand-written claim that lost its hold to a fault goes first.
-        if is_in(&lock.ledger, &granted.uid) || !flight.is_informed || !is_known(server.origins[&granted.uid].1) {
+        let has_held = is_in(&lock.ledger, &granted.uid) || granted.status.fencing_token.is_some();
+        if has_held || !flight.is_informed || !is_known(server.origins[&granted.uid].1) {
             return 0;
         }
         let rank = |claim: &Claim| (Reverse(claim.spec.priority), server.origins[&claim.uid].0);

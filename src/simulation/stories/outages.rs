@@ -53,6 +53,7 @@ fn two_operators_of_which_one_reaches_the_store_do_not_fight() {
     for refuses in [true, false] {
         let mut world = standing(2);
         world.store.refuses = refuses;
+        world.run(LEASE);
         world.operators[1].store_cut_until = FOREVER;
         assert!(lock_writes(&mut world, 4 * LEASE) < 60);
         assert_eq!((world.referee.grants.len(), acquired_reason(&world)), (1, "Held"));

@@ -172,3 +172,14 @@ fn an_operator_whose_watch_lags_files_no_claim_for_a_pod_that_has_left() {
     world.run(LEASE);
     assert_eq!((world.server.claims.len(), world.server.origins.len()), (1, 2));
 }
+
+#[test]
+fn a_pod_that_loses_its_label_just_as_it_is_asked_to_stop_is_not_deleted() {
+    let (mut world, holder, _) = holder_and_waiter();
+    world.operators[0].trap = Some(|action| matches!(action, Action::Swap(_)));
+    world.force(&world.ledger().holders[0].claim_uid.clone().unwrap());
+    world.until(|world| world.operators[0].is_trapped());
+    world.change_pod(holder, |pod| pod.is_labelled = false);
+    world.thaw(0);
+    always(&mut world, 2 * LEASE, |world| is_working(world, holder));
+}
