@@ -136,15 +136,14 @@ impl Arbiter {
             Event::ApiAnswered => {
                 if std::mem::take(&mut self.api_trouble).failures > 0 {
                     self.api_returned = Some(now.instant);
+                    self.roster.end_outage(now.instant + trouble::LONGEST_CALL + self.lease().heartbeat_interval());
                 }
             }
             Event::ApiFailed { began, uids } => {
                 self.api_trouble.fail(began, now.instant);
-                let lease = self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease);
                 // A failure that names objects may be theirs alone, and come again for ever.
-                if uids.is_empty() || self.api_trouble.lasted(now.instant) >= lease.duration() / 2 {
-                    let since = now.instant - self.api_trouble.lasted(now.instant);
-                    self.roster.blind = Some(since..now.instant + trouble::LONGEST_CALL + lease.heartbeat_interval());
+                if uids.is_empty() || self.api_trouble.lasted(now.instant) >= self.lease().duration() / 2 {
+                    self.roster.note_outage(now.instant - self.api_trouble.lasted(now.instant));
                 }
                 self.roster.note_failures(uids, now);
             }
@@ -205,6 +204,10 @@ impl Arbiter {
     /// Whether there is no lock, claim or pod to decide about.
     pub fn is_empty(&self) -> bool {
         self.lock.is_none() && self.roster.iter().next().is_none() && self.roster.pods.iter().next().is_none()
+    }
+
+    fn lease(&self) -> Lease {
+        self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease)
     }
 
     fn replace_lock(&mut self, lock: Option<Lock>, now: Now) {

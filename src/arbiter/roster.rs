@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    ops::Range,
     time::{Duration, Instant},
 };
 
@@ -18,8 +17,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub struct Roster {
     pub pods: Pods,
-    /// From the start of an outage of the API server until every live waiter has been heard again.
-    pub blind: Option<Range<Instant>>,
+    outage: Option<Outage>,
     /// A waiter that came to this operator silent has spoken, so the others may be alive too.
     has_seen_revival: bool,
     entries: BTreeMap<String, Entry>,
@@ -28,6 +26,13 @@ pub struct Roster {
     released: HashMap<String, Statement>,
     /// When a call about a claim or a pod last failed, so that one which always does holds up no other.
     failed: HashMap<String, Instant>,
+}
+
+/// While it lasts, a waiter's silence may be the API server's.
+struct Outage {
+    noticed: Instant,
+    /// When every live waiter will have been heard again. Known once the server answers.
+    settles: Option<Instant>,
 }
 
 /// That a claim's work has stopped.
@@ -123,11 +128,24 @@ impl Roster {
         self.failed.extend(uids.into_iter().map(|uid| (uid, now.instant)));
     }
 
+    pub fn note_outage(&mut self, noticed: Instant) {
+        self.outage = Some(Outage { noticed, settles: None });
+    }
+
+    pub fn end_outage(&mut self, settles: Instant) {
+        self.outage.iter_mut().for_each(|outage| _ = outage.settles.get_or_insert(settles));
+    }
+
+    /// Whether no silence can be judged until some call to the API server succeeds.
+    pub fn awaits_api(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.settles.is_none()) && self.iter().any(Entry::beats)
+    }
+
     pub fn is_silent_for(&self, entry: &Entry, duration: Duration, timer: &Timer) -> bool {
         let silent_from = entry.heard + duration;
         // An outage may be noticed a call late. It is no excuse for a silence that was long enough before it.
-        let blind = self.blind.as_ref().filter(|blind| blind.start < silent_from + LONGEST_CALL);
-        timer.passed(silent_from) && blind.is_none_or(|blind| timer.passed(blind.end))
+        let outage = self.outage.as_ref().filter(|outage| outage.noticed < silent_from + LONGEST_CALL);
+        timer.passed(silent_from) && outage.is_none_or(|outage| outage.settles.is_some_and(|at| timer.passed(at)))
     }
 
     /// Whether it came to this operator silent, but perhaps only from the outage that brought the operator in.

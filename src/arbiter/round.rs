@@ -18,6 +18,9 @@ const SHORT_PAUSE: Duration = Duration::from_secs(2);
 /// Two operators may differ on whether the store answers and on who is silent. Each lets the other's word stand for this long.
 const COURTESY: Duration = Duration::from_secs(10);
 
+/// Between reads that only ask whether the API server is back.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
 /// How far the first waiter has come.
 enum Admission {
     /// Nobody can be granted now, and waiters may be told so. The step, if any, tries a failing store again.
@@ -88,6 +91,7 @@ impl Arbiter {
             (is_stored && lock.has_finalizer && !is_in_use).then_some(Action::SetFinalizer(false)),
             (draft_is_in_doubt && self.api_trouble.failures > 0).then_some(Action::ReadLock),
             inspection,
+            (roster.awaits_api() && timer.elapsed(self.api_trouble.last, PROBE_INTERVAL)).then_some(Action::ReadLock),
         ];
         // Calls to a store that is known to fail go last, or their time-outs would hold up everything else.
         let is_failing = custody.fault().is_some() && custody.trouble.failures > 0;
