@@ -12,6 +12,18 @@ macro_rules! live {
     )*};
 }
 
+/// Like `live!`, for tests that need all of the machine.
+macro_rules! live_alone {
+    ($(fn $name:ident() $body:block)*) => {$(
+        #[test]
+        #[ignore = "needs real servers: cargo xtask test"]
+        fn $name() {
+            let _alone = crate::harness::MACHINE.write();
+            $body
+        }
+    )*};
+}
+
 /// Declares tests that run once on a Lease and once on a Redis server of their own.
 macro_rules! on_lease_and_redis {
     ($(fn $name:ident($backend:ident) $body:block)*) => {$(

@@ -1,6 +1,7 @@
 //! The operator, as its users see it through the API server.
 
 mod access;
+mod crowds;
 mod holders;
 mod outages;
 mod outsiders;

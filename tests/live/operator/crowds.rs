@@ -1,0 +1,82 @@
+//! Many locks and many claims at once. Each test has the machine to itself.
+
+use std::{thread, time::Duration};
+
+use distlock::{
+    api::{LockClaim, MAX_WAITERS, condition::READY},
+    client::{Contender, Patience, Request},
+};
+use futures::{StreamExt, TryStreamExt, future::join_all};
+use serde_json::json;
+use xtask::proxy::{Mode, Proxy};
+
+use super::outages::site_behind_proxy;
+use crate::{
+    harness::{Site, block_on, connect, eventually},
+    stores::redis::Redis,
+};
+
+/// The outage that the default lease promises to ride out.
+const OUTAGE: Duration = Duration::from_secs(15);
+
+fn via(proxy: &Proxy) -> serde_json::Value {
+    json!({"redis": {"url": format!("redis://127.0.0.1:{}", proxy.port())}})
+}
+
+live_alone! {
+    fn none_of_200_holders_is_lost_in_fifteen_seconds_without_the_api_server_or_the_store() {
+        let ((site, api, kubeconfig), redis) = (site_behind_proxy(), Redis::start());
+        let (store, client) = (Proxy::start(redis.port).unwrap(), connect(kubeconfig.as_ref()));
+        let names: Vec<_> = (0..200).map(|n| format!("lock-{n}")).collect();
+        let mut holds = Vec::new();
+        for name in &names {
+            site.lock(name, json!({"backend": via(&store)}));
+            let mut contender = Contender::new(client.clone(), &site.namespace, Request::new(name), Patience::Unlimited);
+            holds.push(block_on(contender.acquire(|_| {})).unwrap());
+        }
+
+        for proxy in [&api, &store] {
+            let outage = || {
+                proxy.set(Mode::Swallow);
+                thread::sleep(OUTAGE);
+                proxy.set(Mode::Forward);
+            };
+            let over = distlock::client::Moment::now() + OUTAGE + Duration::from_secs(2);
+            let rides = holds.iter_mut().map(async |hold| {
+                while hold.extended().await?.sent < over {}
+                Ok::<_, distlock::client::Loss>(())
+            });
+            let outcomes = thread::scope(|scope| (scope.spawn(outage), block_on(join_all(rides))).1);
+            let losses: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+            assert!(losses.is_empty(), "{} were lost: {}", losses.len(), losses[0]);
+        }
+    }
+
+    fn silent_stores_and_a_flood_of_claims_cost_no_other_holder_its_lock() {
+        let (site, redis) = (Site::new(), Redis::start());
+        let silent = Proxy::start(redis.port).unwrap();
+        silent.set(Mode::Swallow);
+        site.lock("healthy", json!({"leaseDurationSeconds": 10}));
+        let mut holder = site.hold("healthy");
+
+        (0..200).for_each(|n| site.lock(&format!("silent-{n}"), json!({"backend": via(&silent), "holderPolicy": {"holder": "x"}})));
+        site.lock("flooded", json!({"holderPolicy": {"holder": "x"}}));
+        site.until_reason("flooded", "Acquired", "Held");
+        let claims = site.api::<LockClaim>();
+        let flood = futures::stream::iter(0..MAX_WAITERS + 50).map(async |n| {
+            let spec = serde_json::from_value(json!({"lock": "flooded"})).unwrap();
+            claims.create(&Default::default(), &LockClaim::new(&format!("c{n}"), spec)).await.map(drop)
+        });
+        block_on(flood.buffered(8).try_collect::<()>()).unwrap();
+
+        site.until_reason("silent-199", READY, "StoreUnreachable");
+        let last = format!("c{}", MAX_WAITERS + 49);
+        eventually("the last is refused", || site.claim_status(&last).answer().is_some_and(|it| it.reason == "QueueFull"));
+        site.until("flooded", |status| status.waiting == Some(MAX_WAITERS as i32));
+        let mut refused = site.contend("flooded");
+        refused.assert_exits(75);
+        assert!(refused.stderr().contains("queue is full"), "{}", refused.stderr());
+        site.until_renewed("healthy", 1);
+        holder.finish();
+    }
+}
