@@ -1,4 +1,5 @@
 # Two pods take turns, waiting in an init container that runs stock kubectl.
+# For the fencing token, use `distlock wait`: kubectl can return before the token is on the pod.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
@@ -46,9 +47,4 @@ spec:
       containers:
         - name: work
           image: busybox:1.37
-          command: [sh, -c, "echo start $DISTLOCK_FENCING_TOKEN; sleep 2; echo end"]
-          env:
-            - name: DISTLOCK_FENCING_TOKEN
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.annotations['distlock.dev/fencing-token']
+          command: [sh, -c, "echo start; sleep 2; echo end"]

@@ -1,4 +1,5 @@
 # At most one pod runs, through rollouts, evictions and drains. `replicas: 1` alone does not promise that.
+# After a force deletion, the old pod is waited for only for its grace period and a lease.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

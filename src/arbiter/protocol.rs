@@ -77,6 +77,8 @@ pub struct Pod {
     pub fault: Option<String>,
     /// Why it cannot start.
     pub trouble: Option<String>,
+    /// It is Pending, and not even an init container runs.
+    pub is_idle: bool,
     /// Its Deployment, and the hash of its template.
     pub rollout: Option<(String, String)>,
 }

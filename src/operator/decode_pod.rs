@@ -48,6 +48,7 @@ pub fn pod(object: &core::Pod, lock: &str) -> Pod {
         token: object.annotations().get(annotation::FENCING_TOKEN).and_then(|it| it.parse().ok()).map(FencingToken),
         fault,
         trouble: trouble(&status),
+        is_idle: status.phase.as_deref() == Some("Pending") && !status.init_container_statuses.iter().flatten().any(is_running),
         rollout: rollout(object),
         node: spec.node_name,
         uid,
@@ -88,7 +89,6 @@ fn progress(spec: &PodSpec, status: &PodStatus, is_gated: bool, is_deleting: boo
 fn has_stopped(spec: &PodSpec, status: &PodStatus, is_over: bool) -> bool {
     let [inits, mains] = [&status.init_container_statuses, &status.container_statuses].map(|it| it.iter().flatten());
     let exit_code = |it: &ContainerStatus| Some(it.state.as_ref()?.terminated.as_ref()?.exit_code);
-    let is_running = |it: &ContainerStatus| it.state.as_ref().is_some_and(|state| state.running.is_some());
     if inits.clone().chain(mains.clone()).any(is_running) {
         return false;
     }
@@ -116,6 +116,10 @@ fn has_stopped(spec: &PodSpec, status: &PodStatus, is_over: bool) -> bool {
         _ => true,
     };
     have_ended && sidecars_have_ended && !will_restart && !has_own_policy
+}
+
+fn is_running(container: &ContainerStatus) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
 fn trouble(status: &PodStatus) -> Option<String> {

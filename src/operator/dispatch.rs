@@ -73,9 +73,13 @@ pub async fn serve(context: &Arc<Context>, namespace: Option<&str>, stand_down: 
     let mut loops = JoinSet::<(LockName, Inbox)>::new();
     loop {
         tokio::select! {
-            Some(event) = locks.next() => dispatcher.route_lock(event),
-            Some(event) = claims.next() => dispatcher.route_claim(event),
-            Some(event) = pods.next() => dispatcher.route_pod(event),
+            Some(event) = locks.next() => event.into_iter().for_each(|event| dispatcher.route_lock(event)),
+            Some(event) = claims.next() => event.into_iter().for_each(|event| dispatcher.route_claim(event)),
+            Some(event) = pods.next() => match event {
+                Ok(event) => dispatcher.route_pod(event),
+                // As in a namespace that is being deleted. The ledger still names the pods that hold.
+                Err(error) => dispatcher.has_pods |= matches!(error, ApiError::Forbidden(_)),
+            },
             Some(ended) = loops.join_next() => match ended {
                 Ok((name, inbox)) if inbox.is_empty() => _ = dispatcher.senders.remove(&name),
                 Ok(needed_again) => dispatcher.unstarted.push(needed_again),
@@ -109,14 +113,14 @@ pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client, namespace: Option
     }
 }
 
-/// Logs each new kind of failure once, and carries on.
-fn follow<K>(api: Api<K>, plural: &'static str, selection: watcher::Config) -> impl Stream<Item = watcher::Event<K>>
+/// Logs each new kind of failure once.
+fn follow<K>(api: Api<K>, plural: &'static str, selection: watcher::Config) -> impl Stream<Item = Result<watcher::Event<K>, ApiError>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut last_error = None;
-    transport::watch_selected(api, selection).filter_map(move |event| {
-        match &event {
+    transport::watch_selected(api, selection).inspect(move |event| {
+        match event {
             Ok(watcher::Event::Init) => {}
             Ok(_) => last_error = None,
             Err(error) if last_error.replace(error.clone()).as_ref() == Some(error) => {}
@@ -125,7 +129,6 @@ where
             }
             Err(error) => tracing::warn!("cannot watch {plural}: {error}"),
         }
-        std::future::ready(event.ok())
     })
 }
 

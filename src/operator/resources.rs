@@ -53,8 +53,10 @@ impl Resources {
         let (began, mut outcome) = (Instant::now(), Outcome::default());
         let result = match (action, lock) {
             (Action::ReadClaim(claim), _) => self.read_claim(claim, patience).await.map(|it| outcome.events.push(it)),
-            (Action::ReadPod(pod), _) => outcome.note(&pod.uid, self.pods.read(pod, patience).await),
-            (Action::WritePods(writes), _) => self.write_pods(writes, patience, &mut outcome).await,
+            (Action::ReadPod(pod), _) => {
+                outcome.note(&pod.uid, self.pods.read(pod, patience).await.or_else(|it| write_off(lock, pod, it)))
+            }
+            (Action::WritePods(writes), _) => self.write_pods(writes, lock, patience, &mut outcome).await,
             (Action::FileClaim(spec), _) => self.file_claim(spec, patience, &mut outcome).await,
             (Action::Survey, _) => self.survey(patience, &mut outcome).await,
             (Action::WriteClaims(writes), _) => self.write_claims(writes, patience, &mut outcome).await,
@@ -168,13 +170,15 @@ impl Resources {
         result
     }
 
-    async fn write_pods(&self, writes: &[PodWrite], patience: Duration, outcome: &mut Outcome) -> Result<(), ApiError> {
+    async fn write_pods(&self, writes: &[PodWrite], lock: Option<&Lock>, patience: Duration, outcome: &mut Outcome) -> Result<(), ApiError> {
         let mut result = Ok(());
         for (place, written) in
             join_all(writes.iter().map(|it| self.pods.write(it, patience))).await.into_iter().enumerate()
         {
             outcome.pods_written.extend(matches!(written, Ok((_, true))).then_some(place));
-            result = outcome.note(&writes[place].pod.uid, written.map(|(event, _)| event)).and(result);
+            let pod = &writes[place].pod;
+            let event = written.map(|(event, _)| event).or_else(|error| write_off(lock, pod, error));
+            result = outcome.note(&pod.uid, event).and(result);
         }
         result
     }
@@ -238,6 +242,14 @@ impl Resources {
 impl Outcome {
     fn note(&mut self, uid: &str, result: Result<Event, ApiError>) -> Result<(), ApiError> {
         result.map(|event| self.events.push(event)).inspect_err(|_| self.failed.push(uid.into()))
+    }
+}
+
+/// Deleting a namespace takes our Role in it away. Its pods are then waited out, or the deletion would never end.
+fn write_off(lock: Option<&Lock>, pod: &Reference, error: ApiError) -> Result<Event, ApiError> {
+    match error {
+        ApiError::Forbidden(_) if lock.is_some_and(|it| it.is_deleting) => Ok(Event::PodGone { uid: pod.uid.clone() }),
+        error => Err(error),
     }
 }
 

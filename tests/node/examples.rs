@@ -63,7 +63,9 @@ as_root! { together:
 
     fn stock_kubectl() {
         images::load_kubectl(&NODE);
-        two_pods_take_turns("pod-kubectl-wait.yaml");
+        let scene = apply("pod-kubectl-wait.yaml");
+        Transcript::default().assert_turns(&scene, 4);
+        until_jobs_succeed(&scene);
     }
 
     fn two_cron_jobs_never_overlap() {

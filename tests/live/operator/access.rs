@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, sync::Once};
 
+use distlock::api::{DistributedLock, Holder, LockClaim, pod::LABEL};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use xtask::process::output;
 
@@ -19,7 +21,7 @@ fn deploy(site: &Site) {
     helm.args(["template", "distlock", concat!(env!("CARGO_MANIFEST_DIR"), "/charts/distlock")]);
     helm.args(["--set=image.repository=unused", "--kube-version=1.32.0"]);
     helm.args(
-        ["operator-rbac", "user-roles", "tenancy-policy"].map(|name| format!("--show-only=templates/{name}.yaml")),
+        ["operator-rbac", "user-roles", "tenancy-policy", "claim-policy"].map(|name| format!("--show-only=templates/{name}.yaml")),
     );
     let file = site.folder.path().join("chart.yaml");
     std::fs::write(&file, output(&mut helm).unwrap()).unwrap();
@@ -46,6 +48,16 @@ pub fn operator_without_election(site: &Site) -> PathBuf {
     site.cluster.kubeconfig_for(&site.namespace, "second").unwrap()
 }
 
+/// A pod that holds the lock `a`. No node is there to run it.
+fn pod_holder(site: &Site) -> Holder {
+    site.lock("a", json!({"leaseDurationSeconds": 4}));
+    let spec = json!({
+        "schedulingGates": [{"name": LABEL}], "terminationGracePeriodSeconds": 1, "containers": [{"name": "c", "image": "none"}],
+    });
+    site.try_apply::<Pod>("p", json!({"metadata": {"labels": {LABEL: "a"}}, "spec": spec})).unwrap();
+    site.until("a", |status| status.holder.is_some()).holders.remove(0)
+}
+
 live! {
     fn the_roles_are_enough() {
         let (site, redis) = (Site::without_operator(&CLUSTER), Redis::start());
@@ -64,6 +76,43 @@ live! {
         assert!(refused.stderr().contains("cannot create resource \"distributedlocks\""), "{}", refused.stderr());
         site.must("delete dlock --all --timeout=90s");
         assert!(!site.operator().log().contains("forbidden"), "{}", site.operator().log());
+    }
+
+    fn only_one_who_may_delete_a_pod_ends_its_hold() {
+        let site = Site::new();
+        let kubeconfig = account(&site, "distlock-contender");
+        let holder = pod_holder(&site);
+        let (claim, uid) = (holder.claim.unwrap(), holder.claim_uid.unwrap());
+        let refusal = |line: &str, input: &str| {
+            let mut args: Vec<_> = line.split(' ').collect();
+            args.extend(["--kubeconfig", kubeconfig.to_str().unwrap()]);
+            String::from_utf8(site.kubectl(&args, input).stderr).unwrap()
+        };
+        eventually("the policy is in force", || refusal(&format!("delete dclaim/{claim} --dry-run=server"), "").contains("you may not"));
+        assert!(refusal(&format!("annotate dclaim/{claim} distlock.dev/forced-by=me"), "").contains("you may not"));
+        let messenger = |annotations| json!({
+            "apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "spec": {"lock": "a"},
+            "metadata": {"name": "messenger", "annotations": annotations},
+        }).to_string();
+        let assumed = messenger(json!({"distlock.dev/released": uid, "distlock.dev/assumed-stopped-by": "me"}));
+        assert!(refusal("create --filename=-", &assumed).contains("you may not"));
+        assert_eq!(refusal("create --filename=-", &messenger(json!({"distlock.dev/released": uid}))), "");
+        eventually("the operator has read it", || site.get::<LockClaim>("messenger").is_none());
+        site.until_renewed("a", 1);
+
+        site.claim("own", json!({"lock": "a"}));
+        let own = site.get::<LockClaim>("own").unwrap().metadata.uid.unwrap();
+        assert_eq!(refusal(&format!("annotate dclaim/own distlock.dev/released={own} distlock.dev/assumed-stopped-by=me"), ""), "");
+    }
+
+    fn a_lock_goes_though_the_operator_has_lost_its_rights_on_pods() {
+        let site = Site::new();
+        pod_holder(&site);
+        site.operator().kill().unwrap();
+        site.must("delete dlock/a dclaim/NAME --wait=false".replace("NAME", site.status("a").holders[0].claim.as_ref().unwrap()).as_str());
+        let kubeconfig = operator_without_election(&site);
+        let _operator = site.extra_operator(|command| _ = command.env("KUBECONFIG", kubeconfig));
+        eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
     }
 
     fn run_names_the_right_that_it_lacks() {

@@ -136,6 +136,8 @@ live! {
         site.operator().wait_until("it stands down", || site.operator().log().contains("standing by")).unwrap();
         standby.signal(Signal::SIGTERM).unwrap();
         assert!(standby.wait().unwrap().success());
+        let leader = site.get::<Lease>("namespace.operator.distlock.dev").unwrap().spec.unwrap().holder_identity.unwrap();
+        assert!(!leader.ends_with(&format!("_{}", standby.pid())), "a leader that stopped must not be waited out");
         site.until_renewed("a", 1);
         holder.finish();
     }
