@@ -90,10 +90,13 @@ pub fn fences(lock: &Lock, roster: &Roster, timer: &Timer) -> Option<Vec<ClaimWr
 pub fn for_others(lock: &Lock, roster: &Roster, is_blocked: bool, timer: &Timer) -> Vec<ClaimWrite> {
     let mut room = MAX_WAITERS.saturating_sub(roster.iter().filter(|it| it.claim.status.says(reason::WAITING)).count());
     let holders: HashSet<_> = lock.ledger.holders.iter().filter_map(|holder| holder.claim_uid.as_ref()).collect();
+    let mut others: Vec<_> = roster.iter().filter(|entry| !holders.contains(&entry.claim.uid)).collect();
+    // What room is left goes to those that came first.
+    others.sort_by_cached_key(|entry| entry.ticket());
     batch(
         roster,
         timer,
-        roster.iter().filter(|entry| !holders.contains(&entry.claim.uid)).filter_map(|entry| {
+        others.into_iter().filter_map(|entry| {
             let (spec, status) = (&entry.claim.spec, &entry.claim.status);
             // One written by hand stays, to tell its author, and so that nothing that applies it queues it again.
             let is_kept = spec.keep_alive == KeepAlive::Manual && spec.ttl_seconds.is_none();

@@ -57,7 +57,15 @@ pub fn review(draft: &mut Ledger, lock: &Lock, roster: &Roster, vigil: &mut Vigi
 impl Case<'_> {
     fn has_stopped(&mut self) -> bool {
         let (holder, roster) = (&*self.holder, self.roster);
-        let is_released = holder.claim_uid.as_ref().is_some_and(|uid| roster.is_released(uid));
+        // Anyone may file a claim that speaks for another. For a pod it counts only in the form that admission guards.
+        let is_guarded = |uid: &str| {
+            self.entry.is_some_and(|entry| entry.claim.released.is_some())
+                || roster.statement(uid).is_some_and(|statement| statement.assumed_by.is_some())
+        };
+        let is_released = holder
+            .claim_uid
+            .as_ref()
+            .is_some_and(|uid| roster.is_released(uid) && (holder.pod.is_none() || is_guarded(uid)));
         let is_deleted = self.is_claim_gone || self.entry.is_some_and(|entry| entry.claim.is_deleting);
         let has_said_so = match (&holder.claim_uid, &holder.pod_uid) {
             // A pod that is merely said to have stopped is deleted first, or it would be found at work again.
@@ -129,7 +137,9 @@ impl Case<'_> {
             (None, _) if holder.beats() => from_now(self.is_claim_gone),
             (_, Some(pod)) => {
                 let is_deleting = pods.get(pod).is_some_and(|pod| pod.is_deleting);
-                from_now(holder.stopping.is_some() && (is_deleting || pods.is_written_off(pod)))
+                // A kubelet that is cut off hears of no deletion, so only a limit or a person overrules its silence.
+                let is_overruled = holder.is_dismissed() || self.is_claim_gone;
+                from_now(is_deleting && is_overruled || pods.is_written_off(pod))
             }
             // Nothing tells a script of a fault, so it has the whole of its time.
             _ if holder.ttl_seconds.is_some() => from_now(self.stored.is_some_and(Holder::is_dismissed)),

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use k8s_openapi::jiff::SignedDuration;
+
 use super::{Lock, Notice, Now, Pod, roster::Roster};
 use crate::api::{
     condition::{ACQUIRED, Condition, READY, reason},
@@ -10,6 +12,7 @@ use crate::api::{
 
 /// A rollout that makes way deletes its old pod at about the time that it creates the new one.
 const ROLLOUT_PATIENCE: Duration = Duration::from_secs(3);
+const START_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn due(lock: Option<&Lock>, roster: &Roster, now: Now) -> Vec<Notice> {
     let pods = &roster.pods;
@@ -21,17 +24,20 @@ pub fn due(lock: Option<&Lock>, roster: &Roster, now: Now) -> Vec<Notice> {
         return notices;
     };
 
-    let holders: Vec<_> = lock.ledger.holders.iter().filter_map(|it| pods.contender(it.pod_uid.as_ref()?)).collect();
-    let stuck = holders.iter().filter_map(|pod| {
-        let (name, trouble) = (&pod.name, pod.trouble.as_ref()?);
+    let holders = lock.ledger.holders.iter().filter_map(|it| Some((it, pods.contender(it.pod_uid.as_ref()?)?)));
+    let stuck = holders.clone().filter_map(|(holder, pod)| {
+        let is_late = pod.is_idle && now.wall.duration_since(holder.acquired_at.0) > START_PATIENCE;
+        let (name, trouble) = (&pod.name, pod.trouble.as_deref().or(is_late.then_some("still Pending"))?);
         Some((pod, format!("the pod {name} holds the lock but cannot start ({trouble}); mend it or delete it")))
     });
     notices.extend(stuck.clone().map(|(pod, message)| warning(pod, "HolderCannotStart", message)));
     let stuck = stuck.map(|(_, message)| message).next();
-    let rollouts: HashSet<_> = holders.iter().filter(|it| !it.holds_until_ready).flat_map(|it| &it.rollout).collect();
+    let rollouts: HashSet<_> =
+        holders.filter(|(_, it)| !it.holds_until_ready).flat_map(|(_, it)| &it.rollout).collect();
 
     let condition = |kind| Condition::find(&lock.ledger.conditions, kind);
-    let waiting = roster.iter().filter(|it| it.claim.status.answer().is_some_and(|it| it.reason == reason::WAITING));
+    let waiting =
+        roster.iter().filter(|it| [reason::WAITING, reason::QUEUE_FULL].iter().any(|why| it.claim.status.says(why)));
     for pod in waiting.filter_map(|entry| pods.contender(entry.pod_uid()?)) {
         match (condition(READY), condition(ACQUIRED)) {
             (Some(ready), _) if !ready.holds() => {

@@ -48,7 +48,8 @@ pub fn pod(object: &core::Pod, lock: &str) -> Pod {
         token: object.annotations().get(annotation::FENCING_TOKEN).and_then(|it| it.parse().ok()).map(FencingToken),
         fault,
         trouble: trouble(&status),
-        is_idle: status.phase.as_deref() == Some("Pending") && !status.init_container_statuses.iter().flatten().any(is_running),
+        is_idle: status.phase.as_deref() == Some("Pending")
+            && !status.init_container_statuses.iter().flatten().any(is_running),
         rollout: rollout(object),
         node: spec.node_name,
         uid,

@@ -114,21 +114,23 @@ pub fn untyped<K: Resource<DynamicType = ()>>(client: &Client, namespace: Option
 }
 
 /// Logs each new kind of failure once.
-fn follow<K>(api: Api<K>, plural: &'static str, selection: watcher::Config) -> impl Stream<Item = Result<watcher::Event<K>, ApiError>>
+fn follow<K>(
+    api: Api<K>,
+    plural: &'static str,
+    selection: watcher::Config,
+) -> impl Stream<Item = Result<watcher::Event<K>, ApiError>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut last_error = None;
-    transport::watch_selected(api, selection).inspect(move |event| {
-        match event {
-            Ok(watcher::Event::Init) => {}
-            Ok(_) => last_error = None,
-            Err(error) if last_error.replace(error.clone()).as_ref() == Some(error) => {}
-            Err(ApiError::NotFound(_)) => {
-                tracing::error!("the cluster has no {plural}: run `distlock crds | kubectl apply -f -`");
-            }
-            Err(error) => tracing::warn!("cannot watch {plural}: {error}"),
+    transport::watch_selected(api, selection).inspect(move |event| match event {
+        Ok(watcher::Event::Init) => {}
+        Ok(_) => last_error = None,
+        Err(error) if last_error.replace(error.clone()).as_ref() == Some(error) => {}
+        Err(ApiError::NotFound(_)) => {
+            tracing::error!("the cluster has no {plural}: run `distlock crds | kubectl apply -f -`");
         }
+        Err(error) => tracing::warn!("cannot watch {plural}: {error}"),
     })
 }
 

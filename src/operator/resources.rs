@@ -170,7 +170,13 @@ impl Resources {
         result
     }
 
-    async fn write_pods(&self, writes: &[PodWrite], lock: Option<&Lock>, patience: Duration, outcome: &mut Outcome) -> Result<(), ApiError> {
+    async fn write_pods(
+        &self,
+        writes: &[PodWrite],
+        lock: Option<&Lock>,
+        patience: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), ApiError> {
         let mut result = Ok(());
         for (place, written) in
             join_all(writes.iter().map(|it| self.pods.write(it, patience))).await.into_iter().enumerate()

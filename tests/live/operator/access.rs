@@ -21,7 +21,8 @@ fn deploy(site: &Site) {
     helm.args(["template", "distlock", concat!(env!("CARGO_MANIFEST_DIR"), "/charts/distlock")]);
     helm.args(["--set=image.repository=unused", "--kube-version=1.32.0"]);
     helm.args(
-        ["operator-rbac", "user-roles", "tenancy-policy", "claim-policy"].map(|name| format!("--show-only=templates/{name}.yaml")),
+        ["operator-rbac", "user-roles", "tenancy-policy", "claim-policy"]
+            .map(|name| format!("--show-only=templates/{name}.yaml")),
     );
     let file = site.folder.path().join("chart.yaml");
     std::fs::write(&file, output(&mut helm).unwrap()).unwrap();

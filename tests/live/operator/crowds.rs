@@ -4,10 +4,11 @@ use std::{thread, time::Duration};
 
 use distlock::{
     api::{LockClaim, MAX_WAITERS, condition::READY},
-    client::{Contender, Patience, Request},
+    client::{Contender, Moment, Patience, Request},
 };
 use futures::{StreamExt, TryStreamExt, future::join_all};
 use serde_json::json;
+use tokio::sync::watch;
 use xtask::proxy::{Mode, Proxy};
 
 use super::outages::site_behind_proxy;
@@ -28,27 +29,32 @@ live_alone! {
         let ((site, api, kubeconfig), redis) = (site_behind_proxy(), Redis::start());
         let (store, client) = (Proxy::start(redis.port).unwrap(), connect(kubeconfig.as_ref()));
         let names: Vec<_> = (0..200).map(|n| format!("lock-{n}")).collect();
-        let mut holds = Vec::new();
-        for name in &names {
+        let hold = |name: &String| {
             site.lock(name, json!({"backend": via(&store)}));
             let mut contender = Contender::new(client.clone(), &site.namespace, Request::new(name), Patience::Unlimited);
-            holds.push(block_on(contender.acquire(|_| {})).unwrap());
-        }
+            block_on(async {
+                let mut guard = contender.acquire(|_| {}).await.unwrap();
+                let (sender, news) = watch::channel(Ok(guard.terms()));
+                tokio::spawn(async move { while sender.send(guard.extended().await).is_ok() && sender.borrow().is_ok() {} });
+                news
+            })
+        };
+        let mut holds: Vec<_> = names.iter().map(hold).collect();
 
-        for proxy in [&api, &store] {
-            let outage = || {
-                proxy.set(Mode::Swallow);
-                thread::sleep(OUTAGE);
-                proxy.set(Mode::Forward);
+        for (what, proxy) in [("the API server", &api), ("the store", &store)] {
+            let mut all_renewed = || {
+                let now = Moment::now();
+                let settled = holds.iter_mut().map(async |news| {
+                    news.wait_for(|terms| terms.as_ref().map_or(true, |terms| terms.sent > now)).await.unwrap().clone()
+                });
+                let losses: Vec<_> = block_on(join_all(settled)).into_iter().filter_map(Result::err).collect();
+                assert!(losses.is_empty(), "{} were lost around the outage of {what}: {}", losses.len(), losses[0]);
             };
-            let over = distlock::client::Moment::now() + OUTAGE + Duration::from_secs(2);
-            let rides = holds.iter_mut().map(async |hold| {
-                while hold.extended().await?.sent < over {}
-                Ok::<_, distlock::client::Loss>(())
-            });
-            let outcomes = thread::scope(|scope| (scope.spawn(outage), block_on(join_all(rides))).1);
-            let losses: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-            assert!(losses.is_empty(), "{} were lost: {}", losses.len(), losses[0]);
+            all_renewed();
+            proxy.set(Mode::Swallow);
+            thread::sleep(OUTAGE);
+            proxy.set(Mode::Forward);
+            all_renewed();
         }
     }
 

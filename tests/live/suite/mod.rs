@@ -13,8 +13,10 @@ pub struct Subject {
     /// Where its servers listen.
     pub ports: Vec<u16>,
     /// `spec.backend`, for servers that are reached on these ports.
-    pub backend: Box<dyn Fn(&[u16]) -> Value>,
+    pub backend: Box<BackendOn>,
 }
+
+type BackendOn = dyn Fn(&[u16]) -> Value;
 
 impl Subject {
     pub fn new(ports: &[u16], backend: impl Fn(&[u16]) -> Value + 'static) -> Self {
