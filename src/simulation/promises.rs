@@ -263,8 +263,8 @@ impl World {
         let waiters = server.claims.values().filter(|claim| {
             let is_out = claim.released.is_some() || claim.forced_by.is_some() || claim.status.is_ended();
             let is_done = |id| lock.ledger.completed.iter().chain(&after.completed).any(|done| &done.id == id);
-            !(is_out || is_in(&lock.ledger, &claim.uid) || is_in(after, &claim.uid))
-                && !claim.spec.once.as_ref().is_some_and(is_done)
+            let is_holding = is_in(&lock.ledger, &claim.uid) || is_in(after, &claim.uid);
+            !(is_out || is_holding || claim.spec.once.as_ref().is_some_and(is_done))
                 && is_known(server.origins[&claim.uid].1)
                 && self.is_alive(claim, flight)
         });

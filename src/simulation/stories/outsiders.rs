@@ -19,7 +19,7 @@ fn readers_that_always_overlap_still_let_an_outsider_in() {
     let mut world = world();
     while world.starts.is_empty() || !world.store.outsider_tries(world.time, 100) {
         assert!(world.time < 40_000, "the outsider starves");
-        if world.time % 500 == 0 {
+        if world.time.is_multiple_of(500) {
             world.contend_as(shared(), 1200);
         }
         world.run(100);

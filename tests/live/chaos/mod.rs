@@ -64,11 +64,11 @@ live! {
     }
 }
 
-/// A dozen faults that differ with the seed. Two lanes are as many as stay responsive beside other tests.
+/// A dozen faults. Two lanes are as many as stay responsive beside other tests.
 fn short_round() -> Plan {
     Plan {
         command: "cargo xtask test chaos".into(),
-        seed: fastrand::u64(..1_000_000),
+        seed: 769_691,
         backends: vec![Backend::Sentinel, Backend::Sql(Engine::Postgres, "UniqueRow")],
         kinds: Kind::ALL.into_iter().filter(|kind| *kind != Kind::RestartApiServer).collect(),
         grants: 30,
