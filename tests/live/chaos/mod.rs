@@ -32,7 +32,7 @@ use crate::{
 /// Short, so that many faults outlast it.
 const LEASE: Duration = Duration::from_secs(4);
 
-live! {
+live_alone! {
     fn the_promises_hold_under_faults() {
         let plan = match Options::inherited() {
             None => short_round(),
@@ -46,7 +46,9 @@ live! {
         println!("{report}");
         assert!(report.violations().is_empty(), "a promise was broken; the logs are in {}", plan.logs.display());
     }
+}
 
+live! {
     fn frozen_holders_lose_updates_unless_tokens_are_checked() {
         let freeze = |checks_tokens| {
             let (backends, kinds) = (vec![Backend::Lease], vec![Kind::FreezeHolder]);
