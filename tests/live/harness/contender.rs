@@ -45,6 +45,7 @@ impl Site<'_> {
     pub fn spawn(&self, command: &mut Command) -> Contender {
         let [stdout, stderr] = [(); 2].map(|()| self.folder.path().join(unique()));
         command.stdin(Stdio::piped()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        heed_signals(command);
         xtask::process::die_with_this_thread(command.process_group(0), Signal::SIGKILL);
         Contender { child: command.spawn().unwrap(), stdout, stderr }
     }
@@ -117,6 +118,19 @@ impl Drop for Contender {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+/// Tests may be started in the background or under nohup, and a shell cannot trap a signal that it found ignored.
+pub fn heed_signals(command: &mut Command) {
+    let reset = || {
+        for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
+            // SAFETY: no handler is installed.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(reset) };
 }
 
 pub fn is_alive(pid: i64) -> bool {

@@ -24,6 +24,7 @@ live! {
         site.cluster.aim(&mut shell);
         shell.args(["--norc", "-i"]).current_dir(&site.folder).env("HISTFILE", "/dev/null").env("TERM", "xterm");
         shell.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave);
+        crate::harness::heed_signals(&mut shell);
         // SAFETY: both are plain system calls.
         unsafe { shell.pre_exec(|| Ok(nix::errno::Errno::result(libc::setsid().min(libc::ioctl(0, libc::TIOCSCTTY, 0))).map(drop)?)) };
         let mut shell = shell.spawn().unwrap();

@@ -22,14 +22,16 @@ pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
     };
     warn();
 
-    // Up front, so that no test spends its deadline on a download.
-    for program in Program::ALL {
-        if obstacle.is_none() || !matches!(program, Program::Kubelet | Program::Coredns) {
-            program.path()?;
-        }
+    let mut build = super::cargo("test");
+    die_with_this_thread(build.args(["--workspace", "--no-run"]), Signal::SIGKILL);
+    let mut build = build.spawn().context("cannot run cargo")?;
+    // Beside the build, so that no test spends its deadline on a download.
+    let installed = install(obstacle.is_none()).inspect_err(|_| _ = build.kill());
+    let is_built = build.wait()?.success();
+    installed?;
+    if !is_built {
+        return Ok(ExitCode::FAILURE);
     }
-    java_classpath()?;
-    libfaketime()?;
 
     let mut command = super::cargo("test");
     command.args(["--workspace", "--no-fail-fast", "--"]).args(default_flags(args)).args(args);
@@ -38,6 +40,16 @@ pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
     let status = command.status().context("cannot run cargo")?;
     warn();
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn install(has_node: bool) -> Result<()> {
+    for program in Program::ALL {
+        if has_node || !matches!(program, Program::Kubelet | Program::Coredns) {
+            program.path()?;
+        }
+    }
+    java_classpath()?;
+    libfaketime().map(drop)
 }
 
 /// The test harness refuses a flag given twice, so each default yields to the user's own.
