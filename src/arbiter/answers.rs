@@ -52,6 +52,10 @@ pub fn for_holders(
                 }
                 return Some(write);
             }
+            // A grant that the claim has been told is over is never told again, whatever a stale ledger says.
+            if !entry.claim.status.is_granted() && entry.claim.status.fencing_token >= Some(holder.fencing_token) {
+                return None;
+            }
             let is_covered = entry.covered.is_some() || !entry.beats();
             promise.filter(|it| is_covered && it.lease >= holder.lease() && !timer.passed(it.doubt()))?;
             let message = match (holder.keep_alive, holder.ttl_seconds) {

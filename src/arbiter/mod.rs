@@ -27,14 +27,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{custody::Custody, roster::Roster, timer::Timer, trouble::Trouble, vigil::Vigil};
 use k8s_openapi::jiff::Timestamp;
 
+use self::{custody::Custody, roster::Roster, timer::Timer, trouble::Trouble, vigil::Vigil};
 pub use self::{
     cycle::{Surroundings, reconcile},
     protocol::*,
 };
-use crate::api::{FencingToken, Holder, HolderPolicy, Ledger, timing::Lease};
+use crate::api::{FencingToken, Holder, HolderPolicy, Ledger, condition::reason, timing::Lease};
 
 const API_RETRY: Duration = Duration::from_millis(150);
 /// What a call to the store gets even when holders are all but out of time.
@@ -45,6 +45,8 @@ pub struct Arbiter {
     lock: Option<Arc<Lock>>,
     /// A read has found no lock since the last news of any claim.
     is_surely_absent: bool,
+    /// A claim has had an answer that the lock as we know it does not explain.
+    may_be_stale: bool,
     is_surveyed: bool,
     roster: Roster,
     vigil: Vigil,
@@ -75,6 +77,7 @@ impl Arbiter {
         Self {
             lock: None,
             is_surely_absent: false,
+            may_be_stale: false,
             is_surveyed: false,
             roster: Roster::default(),
             vigil: Vigil::new(now.instant),
@@ -92,6 +95,7 @@ impl Arbiter {
     pub fn observe(&mut self, event: Event, now: Now) {
         match event {
             Event::Lock(lock, source) => {
+                self.may_be_stale &= source == Source::Watch;
                 if source == Source::Read || self.lock().is_none_or(|known| known.version < lock.version) {
                     let is_news = |known: &Lock| known.uid == lock.uid && known.ledger != lock.ledger;
                     if source == Source::Watch && self.lock().is_some_and(is_news) {
@@ -110,6 +114,7 @@ impl Arbiter {
                 self.is_surely_absent = true;
             }
             Event::Claim(claim, source) => {
+                self.may_be_stale |= self.is_surprised_by(&claim);
                 self.roster.observe(*claim, source, now);
                 self.is_surely_absent = false;
             }
@@ -208,6 +213,17 @@ impl Arbiter {
 
     fn lease(&self) -> Lease {
         self.lock().map_or(Lease::from_seconds(Lease::DEFAULT_SECONDS), Lock::lease)
+    }
+
+    /// Whether a new answer comes from another lock of this name, from none, or from a hold that has been taken back.
+    /// Answering it in turn from a stale ledger would undo it.
+    fn is_surprised_by(&self, claim: &Claim) -> bool {
+        let (Some(lock), Some(known)) = (self.lock(), self.roster.get(&claim.uid)) else { return false };
+        let (before, after) = (&known.claim.status, &claim.status);
+        let is_taken_back = before.is_granted() && !(after.is_granted() && after.fencing_token == before.fencing_token);
+        let is_foreign = after.lock_uid.as_ref().is_some_and(|uid| uid != &lock.uid);
+        after.revision > before.revision
+            && (is_foreign || after.says(reason::LOCK_NOT_FOUND) || is_taken_back && !after.is_ended())
     }
 
     fn replace_lock(&mut self, lock: Option<Lock>, now: Now) {

@@ -150,7 +150,10 @@ fn is_waiting(entry: &Entry, lock: &Lock, roster: &Roster, timer: &Timer) -> boo
     let is_silent = || looks_dead() || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
     let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
     let is_podless = entry.pod_uid().is_some_and(|uid| !roster.pods.can_be_granted(uid));
+    // It must first be told that its grant from an earlier lock is over.
+    let is_stray = claim.status.fencing_token.is_some() && entry.is_foreign_to(&lock.uid);
     !(is_out
+        || is_stray
         || claim.forced_by.is_some()
         || claim.status.says(reason::QUEUE_FULL)
         || is_podless

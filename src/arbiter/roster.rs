@@ -58,6 +58,7 @@ pub struct Entry {
     /// It was there before the lock's first grant, so an earlier lock's ledger may name it.
     pub predates_ledger: bool,
     pub first_seen: Instant,
+    first_version: i64,
 }
 
 impl Roster {
@@ -219,7 +220,7 @@ impl Entry {
     /// The version at which it was created, as nearly as is known. `creationTimestamp` has whole seconds only.
     pub fn ticket(&self) -> i64 {
         let claim = &self.claim;
-        claim.status.ticket.or(claim.created_version).map_or(claim.version, |ticket| ticket.min(claim.version))
+        claim.status.ticket.or(claim.created_version).unwrap_or(self.first_version).min(claim.version)
     }
 
     /// Whether a lock other than this one, of the same name, answered it last.
@@ -233,6 +234,7 @@ impl Entry {
         let silence = claim.last_written.map_or(0, |at| now.wall.as_millisecond() - at.as_millisecond());
         let is_undated = source == Source::Read && claim.last_written.is_none();
         Self {
+            first_version: claim.version,
             claim,
             looks_late: is_undated || silence > lease.heartbeat_interval().as_millis() as i64 + 1000,
             heard: now.instant,

@@ -76,6 +76,7 @@ impl Arbiter {
         let draft_is_in_doubt = draft.tenure.is_some() && custody.trouble.failures > 1;
 
         let steps = [
+            self.may_be_stale.then_some(Action::ReadLock),
             writes(answers::for_holders(lock, roster, &self.vigil, promise, timer)),
             pod_steps::for_holders(lock, roster, promise, timer),
             renewal,

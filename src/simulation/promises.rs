@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    FOREVER, Millis, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK, store::OUTSIDER,
+    FOREVER, Millis, Operator, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK, store::OUTSIDER,
 };
 use crate::{
     api::{DistributedLockSpec, FencingToken, Holder, KeepAlive, Ledger, Mode, condition::reason},
@@ -267,10 +267,18 @@ impl World {
             !(is_out || is_holding || claim.spec.once.as_ref().is_some_and(is_done))
                 && is_known(server.origins[&claim.uid].1)
                 && self.is_alive(claim, flight)
+                && self.has_known_place(claim)
         });
         let check =
             |waiter: &&Claim| assert!(rank(granted) < rank(waiter), "P6: {} passes {}", granted.uid, waiter.uid);
         waiters.inspect(check).count() as u64
+    }
+
+    /// A claim without a ticket of its own that was edited before an operator saw it queues from that edit.
+    fn has_known_place(&self, claim: &Claim) -> bool {
+        let (created, edited) = self.server.origins[&claim.uid];
+        let saw_it_come = |operator: &Operator| operator.listed.is_some_and(|at| at < self.server.time_of(created));
+        claim.created_version.is_some() || created == edited || self.operators.iter().all(saw_it_come)
     }
 
     fn is_alive(&self, claim: &Claim, flight: &Flight) -> bool {

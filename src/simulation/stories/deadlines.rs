@@ -1,6 +1,15 @@
 //! Heartbeats, echoes and deadlines, with no shared clock.
 
+use std::time::Duration;
+
 use super::*;
+use crate::{
+    api::{FencingToken, timing::Lease},
+    client::{
+        Moment, Terms,
+        pulse::{Outlook, Phase},
+    },
+};
 
 #[test]
 fn a_heartbeat_that_is_echoed_first_saves_its_holder() {
@@ -19,6 +28,7 @@ fn a_heartbeat_that_is_echoed_first_saves_its_holder() {
 #[test]
 fn an_ended_claim_is_never_echoed() {
     let mut world = world();
+    world.store.is_lenient = true;
     let holder = world.hold();
     let uid = world.clients[holder].uid.clone();
     world.operators[0].trap = Some(|action| answers(action, |status| status.is_granted()));
@@ -143,6 +153,14 @@ fn a_missed_deadline_is_final_whatever_echo_comes_then() {
     world.operators[0].frozen_until = LEASE * 9 / 10;
     world.run(LEASE);
     assert!(world.clients[holder].has_lost && world.clients[holder].is_done);
+}
+
+#[test]
+fn a_client_that_wakes_past_its_deadline_is_not_saved_by_an_echo_that_awaits_it() {
+    let terms = Terms { token: FencingToken(1), lease: Lease::from_seconds(30), sent: Moment(Duration::ZERO) };
+    let echoed = Phase::Granted(Terms { sent: Moment(Duration::from_secs(20)), ..terms });
+    assert!(matches!(echoed.outlook(terms, Moment(Duration::from_secs(24))), Outlook::Extended(_)));
+    assert!(matches!(echoed.outlook(terms, Moment(Duration::from_secs(25))), Outlook::Late));
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn tokens_rise_when_the_store_forgets_and_the_clock_falls_behind() {
     let mut world = world();
     let first = world.hold();
     world.clients[first].work = 0;
-    world.until(|world| world.ledger().holders.is_empty());
+    world.until(|world| world.server.claims.is_empty());
     world.store.flush();
     world.restart(0);
     world.operators[0].clock.skew = -3_600_000;
@@ -168,4 +168,27 @@ fn an_operator_that_sees_no_waiter_leaves_the_finalizer_that_another_has_just_se
     world.contend(FOREVER);
     world.until(|world| world.operators[0].is_trapped());
     always(&mut world, 5000, |world| world.server.lock.as_ref().unwrap().has_finalizer);
+}
+
+#[test]
+fn a_hand_written_claim_of_an_earlier_lock_is_granted_again_just_once() {
+    let mut world = world();
+    let uid = world.write_by_hand(LockClaimSpec::default());
+    world.until(|world| world.server.claims[&uid].status.is_granted());
+    world.replace_lock();
+    world.store.flush();
+    world.run(2 * LEASE);
+    assert!(world.referee.grants.len() == 2 && world.server.claims[&uid].status.is_granted());
+}
+
+#[test]
+fn an_operator_whose_watch_lags_does_not_answer_for_a_lock_that_is_gone() {
+    let mut world = World::new(0, 30, 2, Trace::On);
+    world.store.outsider_tries(0, 2 * LEASE);
+    let uid = world.write_by_hand(LockClaimSpec::default());
+    world.run(LEASE);
+    world.operators[1].watches[LOCKS].lags_until = FOREVER;
+    world.remove_lock();
+    world.run(100);
+    always(&mut world, LEASE, |world| world.server.claims[&uid].status.says("LockNotFound"));
 }
