@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{
-    FOREVER, Millis, Operator, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK, store::OUTSIDER,
+    Client, FOREVER, Millis, Operator, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK,
+    store::OUTSIDER,
 };
 use crate::{
     api::{DistributedLockSpec, FencingToken, Holder, KeepAlive, Ledger, Mode, condition::reason},
@@ -193,12 +194,16 @@ impl World {
 
     fn check_start(&self, index: usize) {
         let client = &self.clients[index];
-        let grant_of = |token| self.referee.grants.iter().rfind(|grant| Some(grant.token) == token);
-        let grant = grant_of(client.token()).filter(|grant| grant.claim_uid.as_ref() == Some(&client.uid));
-        let grant = grant.unwrap_or_else(|| panic!("P3: {} starts with a token that is not its own", client.uid));
+        // A token alone names no grant: with the lock replaced, the store wiped and a clock behind, it may come again.
+        let grant_of = |client: &Client| {
+            let mut grants = self.referee.grants.iter();
+            grants.rfind(|it| Some(it.token) == client.token() && it.claim_uid.as_ref() == Some(&client.uid))
+        };
+        let grant =
+            grant_of(client).unwrap_or_else(|| panic!("P3: {} starts with a token that is not its own", client.uid));
         let rivals = self.clients.iter().filter(|it| it.uid != client.uid && it.spec.once.is_some());
         for rival in rivals.filter(|rival| rival.spec.once == client.spec.once) {
-            let Some(earlier) = grant_of(rival.token()).filter(|it| it.lock_uid == grant.lock_uid) else { continue };
+            let Some(earlier) = grant_of(rival).filter(|it| it.lock_uid == grant.lock_uid) else { continue };
             let is_done = rival.has_reported_success && !self.referee.forgotten.contains(&earlier.token);
             let is_repeated = is_done && earlier.token < grant.token || rival.is_working(self.time);
             assert!(!is_repeated || !client.is_working(self.time), "once: {} repeats {}", client.uid, rival.uid);
