@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{
     Lock, Progress, Reference,
     queue::Contender,
-    roster::{Entry, Roster},
+    roster::{Entry, Roster, Statement},
     timer::Timer,
     vigil::Vigil,
 };
@@ -20,6 +20,7 @@ struct Case<'a> {
     /// As the ledger has it. A stray is not there yet.
     stored: Option<&'a Holder>,
     entry: Option<&'a Entry>,
+    statement: Option<&'a Statement>,
     is_claim_gone: bool,
     lock: &'a Lock,
     roster: &'a Roster,
@@ -35,9 +36,11 @@ pub fn review(draft: &mut Ledger, lock: &Lock, roster: &Roster, vigil: &mut Vigi
     }
     for (place, mut holder) in std::mem::take(&mut draft.holders).into_iter().enumerate() {
         let entry = holder.claim_uid.as_ref().and_then(|uid| roster.get(uid));
+        let statement = holder.claim_uid.as_ref().and_then(|uid| roster.statement(uid));
         let is_claim_gone = holder.claim_uid.as_ref().is_some_and(|uid| roster.is_gone(uid));
         let stored = lock.ledger.holders.get(place);
-        let mut case = Case { holder: &mut holder, stored, entry, is_claim_gone, lock, roster, vigil, timer };
+        let mut case =
+            Case { holder: &mut holder, stored, entry, statement, is_claim_gone, lock, roster, vigil, timer };
         // A stray that has stopped was never in the ledger, and would leave a record at every review.
         let is_stored = stored.is_some();
         case.note_who_forces();
@@ -54,18 +57,15 @@ pub fn review(draft: &mut Ledger, lock: &Lock, roster: &Roster, vigil: &mut Vigi
     }
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
     fn has_stopped(&mut self) -> bool {
         let (holder, roster) = (&*self.holder, self.roster);
         // Anyone may file a claim that speaks for another. For a pod it counts only in the form that admission guards.
-        let is_guarded = |uid: &str| {
-            self.entry.is_some_and(|entry| entry.claim.released.is_some())
-                || roster.statement(uid).is_some_and(|statement| statement.assumed_by.is_some())
-        };
+        let is_guarded = self.entry.is_some_and(|entry| entry.claim.released.is_some()) || self.assumed_by().is_some();
         let is_released = holder
             .claim_uid
             .as_ref()
-            .is_some_and(|uid| roster.is_released(uid) && (holder.pod.is_none() || is_guarded(uid)));
+            .is_some_and(|uid| roster.is_released(uid) && (holder.pod.is_none() || is_guarded));
         let is_deleted = self.is_claim_gone || self.entry.is_some_and(|entry| entry.claim.is_deleting);
         let has_said_so = match (&holder.claim_uid, &holder.pod_uid) {
             // A pod that is merely said to have stopped is deleted first, or it would be found at work again.
@@ -75,9 +75,8 @@ impl Case<'_> {
         };
         if has_said_so {
             // A busy operator sees a deletion and the client's answer to it together. The hold was lost all the same.
-            let statement = holder.claim_uid.as_ref().and_then(|uid| roster.statement(uid));
             let is_missing = self.entry.is_none_or(|entry| entry.may_be_gone);
-            if holder.beats() && is_missing && statement.is_some_and(|it| it.is_by_messenger) {
+            if holder.beats() && is_missing && self.statement.is_some_and(|it| it.is_by_messenger) {
                 ask_to_stop(self.holder, reason::CLAIM_DELETED);
             }
             return true;
@@ -115,10 +114,12 @@ impl Case<'_> {
         }
     }
 
+    fn assumed_by(&self) -> Option<&'a String> {
+        self.statement?.assumed_by.as_ref()
+    }
+
     fn note_who_forces(&mut self) {
-        let statement = self.holder.claim_uid.as_ref().and_then(|uid| self.roster.statement(uid));
-        let assumed_by = statement.and_then(|statement| statement.assumed_by.as_ref());
-        if let Some(person) = assumed_by.or(self.entry.and_then(|entry| entry.claim.forced_by.as_ref())) {
+        if let Some(person) = self.assumed_by().or(self.entry.and_then(|entry| entry.claim.forced_by.as_ref())) {
             self.holder.forced_by = Some(person.clone());
         }
     }
@@ -180,17 +181,16 @@ impl Case<'_> {
     }
 
     fn finish(&mut self, draft: &mut Ledger, is_recorded: bool) {
+        let assumed = self.assumed_by().map(|_| reason::ASSUMED_STOPPED);
         let holder = &mut *self.holder;
         (holder.finished, holder.silence) = (true, None);
         if !is_recorded {
             return;
         }
-        let (fencing_token, uid) = (holder.fencing_token, holder.claim_uid.as_ref());
-        let statement = uid.and_then(|uid| self.roster.statement(uid));
-        if let Some(id) = holder.once.clone().filter(|_| statement.is_some_and(|it| it.has_succeeded)) {
+        let fencing_token = holder.fencing_token;
+        if let Some(id) = holder.once.clone().filter(|_| self.statement.is_some_and(|it| it.has_succeeded)) {
             push_bounded(&mut draft.completed, Completion { id, fencing_token }, MAX_COMPLETED);
         }
-        let assumed = statement.and_then(|it| it.assumed_by.as_ref()).map(|_| reason::ASSUMED_STOPPED);
         let past = PastHold {
             name: holder.name.clone(),
             fencing_token,
