@@ -1,6 +1,9 @@
 //! `distlock wait`: an init container that ends once its pod holds the lock. The operator files the claim.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use clap::Args;
 use futures::StreamExt;
@@ -17,7 +20,7 @@ use crate::{
         pod::{LABEL, annotation, claim_name},
     },
     client::{Moment, Obstacle, PROMPT, supervisor::signals::Signals},
-    transport::{self, ApiError, RETRY_INTERVAL},
+    transport::{self, ApiError, RETRY_INTERVAL, Refusals},
 };
 
 const EPILOGUE: &str = "\
@@ -59,7 +62,7 @@ struct Waiter<'a> {
     expiry: Option<Time>,
     /// Until when a renewal that we saw proves the hold live, whatever our wall clock says.
     renewed_until: Option<Moment>,
-    first_refused: Option<Moment>,
+    refusals: Refusals,
 }
 
 impl Wait {
@@ -73,7 +76,7 @@ impl Wait {
             told: String::new(),
             expiry: None,
             renewed_until: None,
-            first_refused: None,
+            refusals: Refusals::default(),
         };
         let limit = waiter.started + self.timeout.unwrap_or(Duration::MAX).max(PROMPT);
         super::block_on(async {
@@ -219,10 +222,7 @@ impl Waiter<'_> {
     fn outwait(&mut self, error: ApiError) -> Result<(), Failure> {
         let hindrance = match error {
             ApiError::Unavailable(cause) => Failure::new(exit::UNAVAILABLE, Obstacle::ApiServer(cause)),
-            // An API server that has just started refuses everyone for a moment.
-            ApiError::Forbidden(_) if !(*self.first_refused.get_or_insert_with(Moment::now) + PROMPT).has_passed() => {
-                error.into()
-            }
+            ApiError::Forbidden(_) if !self.refusals.note(Instant::now()) => error.into(),
             _ => return Err(error.into()),
         };
         self.note(hindrance, false);

@@ -13,7 +13,6 @@ mod lookout;
 mod metrics;
 mod pods;
 mod reconcile;
-mod refusals;
 mod resources;
 mod secrets;
 mod uninstall;

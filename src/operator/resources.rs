@@ -13,12 +13,11 @@ use super::{
     decode,
     dispatch::{LockName, untyped},
     pods::Pods,
-    refusals::Refusals,
 };
 use crate::{
     api::{DistributedLock, FINALIZER, Ledger, LockClaim, LockClaimSpec, pod},
     arbiter::{Action, ClaimChange, ClaimWrite, Event, Lock, PodWrite, Reference, Source},
-    transport::{ApiError, call_within, json_patch},
+    transport::{ApiError, Refusals, call_within, json_patch},
 };
 
 pub struct Resources {

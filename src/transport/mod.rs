@@ -1,6 +1,7 @@
 //! Talking to the API server in ways that never eat a lease: short deadlines, quick retries, watches that notice silence.
 
 mod connection;
+mod refusals;
 mod watch;
 
 use std::{error::Error, time::Duration};
@@ -14,6 +15,7 @@ use tokio::task::JoinHandle;
 
 pub use self::{
     connection::client,
+    refusals::Refusals,
     watch::{Pace, Watchable, watch, watch_one},
 };
 

@@ -69,6 +69,14 @@ live! {
         site.expect(&format!("wait c -w 1 --kubeconfig={expired}"), 69, "operator is not answering");
     }
 
+    fn it_names_a_right_that_stays_refused() {
+        let site = Site::new();
+        site.account("app", &RIGHTS[..1]);
+        site.lock("a", json!({}));
+        let kubeconfig = kubeconfig_of(&site, "p", "a");
+        site.expect(&format!("wait a --kubeconfig={kubeconfig}"), 77, "cannot list resource \"distributedlocks\"");
+    }
+
     fn it_outwaits_an_api_server_that_refuses_and_names_the_mesh() {
         let site = Site::new();
         let proxy = Proxy::start(site.cluster.port()).unwrap();

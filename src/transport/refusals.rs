@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 const LASTING: Duration = Duration::from_secs(5);
-/// Well above the time that calls to a silent store can put between two tries.
+/// Well above the time that slow calls or a watch's pause can put between two tries.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 /// The first and the last of a run of refusals.
