@@ -212,7 +212,10 @@ impl Waiter<'_> {
     async fn persist<T>(&mut self, call: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, Failure> {
         loop {
             match call().await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    self.refusals = Refusals::default();
+                    return Ok(reply);
+                }
                 Err(error) => self.outwait(error)?,
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
@@ -220,9 +223,10 @@ impl Waiter<'_> {
     }
 
     fn outwait(&mut self, error: ApiError) -> Result<(), Failure> {
+        let has_lasted = self.refusals.note(matches!(error, ApiError::Forbidden(_)), Instant::now());
         let hindrance = match error {
             ApiError::Unavailable(cause) => Failure::new(exit::UNAVAILABLE, Obstacle::ApiServer(cause)),
-            ApiError::Forbidden(_) if !self.refusals.note(Instant::now()) => error.into(),
+            ApiError::Forbidden(_) if !has_lasted => error.into(),
             _ => return Err(error.into()),
         };
         self.note(hindrance, false);

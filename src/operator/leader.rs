@@ -5,7 +5,7 @@ use std::{
     collections::BTreeSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, atomic::Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -20,7 +20,7 @@ use crate::{
         condition::{Fault, FaultKind},
     },
     backend::{Acquisition, Hold, Settings, Store},
-    transport,
+    transport::{self, Refusals},
 };
 
 /// The Leases of operators that serve every namespace, and of those that serve some. Neither can be a lock's default key.
@@ -52,17 +52,17 @@ impl Election {
     }
 
     pub async fn campaign(&mut self, leadership: &watch::Sender<bool>) {
-        let (mut is_first, mut is_buried, mut refusals) = (true, false, 0_i32);
+        let (mut is_first, mut is_buried, mut refusals) = (true, false, Refusals::default());
         loop {
             is_buried = is_buried || self.bury_predecessor().await.is_some();
             let reply = timeout(CALL_DEADLINE, self.hold.acquire()).await;
             let is_refused = matches!(&reply, Ok(Err(fault)) if fault.kind != FaultKind::StoreUnreachable);
-            refusals = if is_refused { refusals.saturating_add(1) } else { 0 };
+            let has_lasted = refusals.note(is_refused, Instant::now());
             let (leads, retry_in) = match reply {
                 Ok(Ok(Acquisition::Held { .. })) => (true, None),
                 Ok(Ok(Acquisition::Busy { retry_in })) => (false, Some(retry_in)),
-                // An API server that has just started refuses everyone for a moment, which must promote no standby.
-                Ok(Err(fault)) if is_refused && (is_first || refusals > LEASE_SECONDS) => {
+                // A brief refusal must promote no standby.
+                Ok(Err(fault)) if has_lasted || is_refused && is_first => {
                     if !*leadership.borrow() {
                         tracing::warn!("working without leader election: {fault}");
                     }

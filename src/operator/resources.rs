@@ -26,7 +26,9 @@ pub struct Resources {
     claims: Api<DynamicObject>,
     pods: Pods,
     last_error: Option<ApiError>,
-    pods_refused: Refusals,
+    /// Kept apart, as reads that succeed must not hide a deletion that stays refused.
+    pod_reads: Refusals,
+    pod_writes: Refusals,
 }
 
 #[derive(Default)]
@@ -47,7 +49,8 @@ impl Resources {
             claims: untyped::<LockClaim>(client, Some(&lock.namespace)),
             pods: Pods::new(client, lock),
             last_error: None,
-            pods_refused: Refusals::default(),
+            pod_reads: Refusals::default(),
+            pod_writes: Refusals::default(),
         }
     }
 
@@ -56,7 +59,8 @@ impl Resources {
         let result = match (action, lock) {
             (Action::ReadClaim(claim), _) => self.read_claim(claim, patience).await.map(|it| outcome.events.push(it)),
             (Action::ReadPod(pod), _) => {
-                outcome.note(&pod.uid, self.pods.read(pod, patience).await.or_else(|it| self.write_off(lock, pod, it)))
+                let read = self.pods.read(pod, patience).await;
+                outcome.note(&pod.uid, or_write_off(read, &mut self.pod_reads, lock, pod))
             }
             (Action::WritePods(writes), _) => self.write_pods(writes, lock, patience, &mut outcome).await,
             (Action::FileClaim(spec), _) => self.file_claim(spec, patience, &mut outcome).await,
@@ -82,16 +86,6 @@ impl Resources {
         });
         self.last_error = error;
         outcome
-    }
-
-    /// Deleting a namespace takes our Role in it away. Its pods are then waited out, or the deletion would never end.
-    fn write_off(&mut self, lock: Option<&Lock>, pod: &Reference, error: ApiError) -> Result<Event, ApiError> {
-        let is_shut_out = is_of_rbac(&error) && self.pods_refused.note(Instant::now());
-        if is_shut_out && lock.is_some_and(|it| it.is_deleting) {
-            Ok(Event::PodGone { uid: pod.uid.clone() })
-        } else {
-            Err(error)
-        }
     }
 
     async fn swap(
@@ -200,7 +194,7 @@ impl Resources {
         for (place, written) in replies.into_iter().enumerate() {
             outcome.pods_written.extend(matches!(written, Ok((_, true))).then_some(place));
             let pod = &writes[place].pod;
-            let event = written.map(|(event, _)| event).or_else(|error| self.write_off(lock, pod, error));
+            let event = or_write_off(written.map(|(event, _)| event), &mut self.pod_writes, lock, pod);
             result = outcome.note(&pod.uid, event).and(result);
         }
         result
@@ -265,6 +259,21 @@ impl Resources {
 impl Outcome {
     fn note(&mut self, uid: &str, result: Result<Event, ApiError>) -> Result<(), ApiError> {
         result.map(|event| self.events.push(event)).inspect_err(|_| self.failed.push(uid.into()))
+    }
+}
+
+/// Deleting a namespace takes our Role in it away. Its pods are then waited out, or the deletion would never end.
+fn or_write_off(
+    reply: Result<Event, ApiError>,
+    refusals: &mut Refusals,
+    lock: Option<&Lock>,
+    pod: &Reference,
+) -> Result<Event, ApiError> {
+    let is_shut_out = refusals.note(reply.as_ref().is_err_and(is_of_rbac), Instant::now());
+    if is_shut_out && lock.is_some_and(|it| it.is_deleting) {
+        Ok(Event::PodGone { uid: pod.uid.clone() })
+    } else {
+        reply
     }
 }
 

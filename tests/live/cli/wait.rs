@@ -1,6 +1,9 @@
 //! `distlock wait`, with the token that a kubelet would mount.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use distlock::api::pod::{LABEL, annotation};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -74,7 +77,9 @@ live! {
         site.account("app", &RIGHTS[..1]);
         site.lock("a", json!({}));
         let kubeconfig = kubeconfig_of(&site, "p", "a");
+        let began = Instant::now();
         site.expect(&format!("wait a --kubeconfig={kubeconfig}"), 77, "cannot list resource \"distributedlocks\"");
+        assert!(began.elapsed() > Duration::from_secs(5), "it did not outwait what may be a starting API server");
     }
 
     fn it_outwaits_an_api_server_that_refuses_and_names_the_mesh() {

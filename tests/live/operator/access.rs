@@ -116,6 +116,32 @@ live! {
         eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
     }
 
+    fn a_pod_keeps_its_lock_through_brief_refusals_that_lie_apart() {
+        let site = Site::without_operator(&CLUSTER);
+        let kubeconfig = operator_without_election(&site);
+        let bind = |role: &str| site.must(&format!("create rolebinding {role} --role={role} --serviceaccount={}:second", site.namespace));
+        for (role, verbs) in [("follow", "list,watch,patch,delete"), ("read", "get")] {
+            site.must(&format!("create role {role} --verb={verbs} --resource=pods"));
+            bind(role);
+        }
+        site.start_operator(|command| _ = command.env("KUBECONFIG", kubeconfig));
+        pod_holder(&site);
+        // Without its label the pod is read every second.
+        site.must(&format!("label pod p {LABEL}-"));
+        site.must("delete dlock/a --wait=false");
+
+        let refusals = || site.operator().log().matches("cannot get resource \"pods\"").count();
+        for renewals_after in [6, 2] {
+            let before = refusals();
+            site.must("delete rolebinding read");
+            eventually("a read is refused", || refusals() > before || site.status("a").holders[0].stopping.is_some());
+            bind("read");
+            assert_eq!(site.status("a").holders[0].stopping, None);
+            site.until_renewed("a", renewals_after);
+        }
+        assert_eq!(site.status("a").holders[0].stopping, None);
+    }
+
     fn run_names_the_right_that_it_lacks() {
         let site = Site::new();
         site.lock("a", json!({}));
