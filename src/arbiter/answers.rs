@@ -34,8 +34,8 @@ pub fn for_holders(
         timer,
         lock.ledger.holders.iter().filter(|holder| !holder.finished).filter_map(|holder| {
             let entry = roster.get(holder.claim_uid.as_ref()?)?;
-            if entry.claim.status.is_ended() && !entry.is_foreign_to(&lock.uid) || roster.is_released(&entry.claim.uid)
-            {
+            let is_released = roster.is_released(&entry.claim.uid, holder.pod.is_some());
+            if entry.claim.status.is_ended() && !entry.is_foreign_to(&lock.uid) || is_released {
                 return None;
             }
             if let Some(why) = &holder.stopping {
@@ -207,7 +207,7 @@ fn answer(entry: &Entry, verdict: Verdict, timer: &Timer, edit: impl FnOnce(&mut
 
 fn is_litter(entry: &Entry, roster: &Roster, timer: &Timer) -> bool {
     let lease = entry.told_lease().unwrap_or(Lease::DEFAULT);
-    entry.claim.released.is_some()
+    roster.is_released(&entry.claim.uid, entry.claim.spec.pod.is_some())
         || entry.beats() && roster.is_silent_for(entry, lease.duration() + COLLECT_AFTER, timer)
         || entry.pod_uid().is_some_and(|uid| roster.pods.has_no_use_for(uid, &entry.claim))
 }

@@ -60,12 +60,7 @@ pub fn review(draft: &mut Ledger, lock: &Lock, roster: &Roster, vigil: &mut Vigi
 impl<'a> Case<'a> {
     fn has_stopped(&mut self) -> bool {
         let (holder, roster) = (&*self.holder, self.roster);
-        // Anyone may file a claim that speaks for another. For a pod it counts only in the form that admission guards.
-        let is_guarded = self.entry.is_some_and(|entry| entry.claim.released.is_some()) || self.assumed_by().is_some();
-        let is_released = holder
-            .claim_uid
-            .as_ref()
-            .is_some_and(|uid| roster.is_released(uid) && (holder.pod.is_none() || is_guarded));
+        let is_released = holder.claim_uid.as_ref().is_some_and(|uid| roster.is_released(uid, holder.pod.is_some()));
         let is_deleted = self.is_claim_gone || self.entry.is_some_and(|entry| entry.claim.is_deleting);
         let has_said_so = match (&holder.claim_uid, &holder.pod_uid) {
             // A pod that is merely said to have stopped is deleted first, or it would be found at work again.
@@ -75,8 +70,7 @@ impl<'a> Case<'a> {
         };
         if has_said_so {
             // A busy operator sees a deletion and the client's answer to it together. The hold was lost all the same.
-            let is_missing = self.entry.is_none_or(|entry| entry.may_be_gone);
-            if holder.beats() && is_missing && self.statement.is_some_and(|it| it.is_by_messenger) {
+            if holder.beats() && self.statement.is_some_and(|it| it.is_by_messenger) {
                 ask_to_stop(self.holder, reason::CLAIM_DELETED);
             }
             return true;

@@ -148,7 +148,8 @@ fn is_waiting(entry: &Entry, lock: &Lock, roster: &Roster, timer: &Timer) -> boo
     let claim = &entry.claim;
     let looks_dead = || entry.looks_dead && !roster.may_revive(entry, timer);
     let is_silent = || looks_dead() || roster.is_silent_for(entry, lease_of(entry, lock).duration(), timer);
-    let is_out = claim.released.is_some() || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
+    let is_released = roster.is_released(&claim.uid, claim.spec.pod.is_some());
+    let is_out = is_released || claim.is_deleting || claim.fault.is_some() || claim.status.is_ended();
     let is_podless = entry.pod_uid().is_some_and(|uid| !roster.pods.can_be_granted(uid));
     // It must first be told that its grant from an earlier lock is over.
     let is_stray = claim.status.fencing_token.is_some() && entry.is_foreign_to(&lock.uid);

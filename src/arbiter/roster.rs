@@ -193,8 +193,10 @@ impl Roster {
         self.released.get(uid)
     }
 
-    pub fn is_released(&self, uid: &str) -> bool {
-        self.released.contains_key(uid) || self.get(uid).is_some_and(|entry| entry.claim.released.is_some())
+    /// Anyone may file a claim that speaks for another. For a pod it counts only in the form that admission guards.
+    pub fn is_released(&self, uid: &str, is_for_pod: bool) -> bool {
+        self.get(uid).is_some_and(|entry| entry.claim.released.is_some())
+            || self.statement(uid).is_some_and(|statement| !is_for_pod || statement.assumed_by.is_some())
     }
 }
 

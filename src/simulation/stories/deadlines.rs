@@ -124,6 +124,19 @@ fn a_deleted_claim_is_recorded_as_a_loss_however_soon_its_client_stops() {
 }
 
 #[test]
+fn a_messenger_that_is_seen_before_the_deletion_ends_the_claim_once() {
+    let mut world = world();
+    let holder = world.hold();
+    let uid = world.clients[holder].uid.clone();
+    // Stands for a client that has stopped, and found its claim gone before the operator could.
+    world.clients[holder].kill(world.time);
+    world.server.create_claim("messenger", Default::default(), |claim| claim.released = Some(uid.clone()));
+    world.until(|world| !world.server.claims.contains_key(&uid));
+    let outcomes: Vec<_> = world.ledger().history.iter().map(|past| past.outcome.clone()).collect();
+    assert_eq!(outcomes, [reason::CLAIM_DELETED]);
+}
+
+#[test]
 fn a_release_that_is_stated_again_after_its_claim_has_gone_is_no_loss() {
     let mut world = world();
     let holder = world.hold();
