@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Once};
 
 use distlock::api::{DistributedLock, Holder, LockClaim, pod::LABEL};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{core::v1::Pod, rbac::v1::Role};
 use serde_json::json;
 use xtask::process::output;
 
@@ -119,11 +119,12 @@ live! {
     fn a_pod_keeps_its_lock_through_brief_refusals_that_lie_apart() {
         let site = Site::without_operator(&CLUSTER);
         let kubeconfig = operator_without_election(&site);
-        let bind = |role: &str| site.must(&format!("create rolebinding {role} --role={role} --serviceaccount={}:second", site.namespace));
-        for (role, verbs) in [("follow", "list,watch,patch,delete"), ("read", "get")] {
-            site.must(&format!("create role {role} --verb={verbs} --resource=pods"));
-            bind(role);
-        }
+        // Not through kubectl, whose start could make a refusal last.
+        let allow = |verbs: &[&str]| {
+            site.try_apply::<Role>("pods", json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": verbs}]})).unwrap()
+        };
+        allow(&["*"]);
+        site.must(&format!("create rolebinding pods --role=pods --serviceaccount={}:second", site.namespace));
         site.start_operator(|command| _ = command.env("KUBECONFIG", kubeconfig));
         pod_holder(&site);
         // Without its label the pod is read every second.
@@ -133,9 +134,9 @@ live! {
         let refusals = || site.operator().log().matches("cannot get resource \"pods\"").count();
         for renewals_after in [6, 2] {
             let before = refusals();
-            site.must("delete rolebinding read");
+            allow(&["list", "watch", "patch", "delete"]);
             eventually("a read is refused", || refusals() > before || site.status("a").holders[0].stopping.is_some());
-            bind("read");
+            allow(&["*"]);
             assert_eq!(site.status("a").holders[0].stopping, None);
             site.until_renewed("a", renewals_after);
         }
