@@ -57,7 +57,7 @@ impl Ensemble {
         let servers = servers.filter(|servers| servers.len() <= MAX_SERVERS).ok_or_else(bad_url)?;
 
         // Detached, as closing a session would release every lock in it.
-        let mut connector = Client::connector().with_detached().with_fail_eagerly().with_connection_timeout(SILENCE);
+        let mut connector = Client::connector().with_detached().with_connection_timeout(SILENCE);
         let mut tls = None;
         if let Some(secret) = &secrets.tls {
             let roots = tls::roots(secret)?;
@@ -71,7 +71,7 @@ impl Ensemble {
                 connector.with_auth("digest", format!("{user}:{password}").as_bytes())
             }
             (Some(user), Some(password), ZooKeeperLogin::Sasl) => {
-                anonymous = Some(connector.clone());
+                anonymous = Some(connector.clone().with_fail_eagerly());
                 connector.with_sasl(SaslOptions::digest_md5(user.clone(), password.clone()))
             }
             _ => return Err(Fault::invalid("set both username and passwordFrom, or neither")),
@@ -119,11 +119,15 @@ impl Ensemble {
 
     async fn open(&self, address: &Address, server: &str, lease: Duration) -> Result<Session, Error> {
         let connector = self.connector.clone().with_session_timeout(lease + RELAY_LAG.min(lease));
-        let client = match (self.client(connector.clone(), address).await, &self.anonymous) {
-            // A server may hang up on a bad SASL login before its refusal is out. It is the login if the server
-            // answers without it, and then fails with it once more.
+        let client = match (self.client(connector.clone().with_fail_eagerly(), address).await, &self.anonymous) {
+            // A server may hang up on a bad SASL login before its refusal is out, and may answer a good one ahead of
+            // the handshake, which the client cannot read. It is the login if the server answers without it, and the
+            // client's own retries then fail too.
             (Err(Error::NoHosts), Some(anonymous)) => match self.client(anonymous.clone(), address).await {
-                Ok(_) | Err(Error::AuthFailed) => self.client(connector, address).await.or(Err(Error::AuthFailed))?,
+                Ok(_) | Err(Error::AuthFailed) => {
+                    let retried = timeout(SILENCE, self.client(connector, address)).await;
+                    retried.ok().and_then(Result::ok).ok_or(Error::AuthFailed)?
+                }
                 Err(error) => return Err(error),
             },
             (client, _) => client?,

@@ -92,7 +92,10 @@ live! {
 
     fn a_sasl_login_is_checked() {
         let url = url(&GUARDED.zookeeper.ports);
-        assert!(Rig::open(login(&url, "old", "SASL"), secrets("hunter2", None)).unwrap().probe(LONG).takes());
+        // Now and then the server answers the login ahead of the handshake.
+        for _ in 0..200 {
+            assert!(Rig::open(login(&url, "old", "SASL"), secrets("hunter2", None)).unwrap().probe(LONG).takes());
+        }
         // Now and then the server hangs up before it has said why.
         for _ in 0..100 {
             assert_refused(login(&url, "old", "SASL"), secrets("hunter3", None), FaultKind::AccessDenied, "login");
