@@ -84,7 +84,8 @@ live! {
         site.start_operator(|command| _ = command.env("KUBECONFIG", cluster.kubeconfig_via(proxy.port()).unwrap()));
         site.lock("a", json!({"leaseDurationSeconds": 600}));
         let (mut holder, waiter) = (site.hold("a"), site.contend("a"));
-        site.until("a", |status| status.waiting == Some(1));
+        // Until it has had an answer, it would not wait out a slow restart.
+        eventually("the waiter is told who holds", || waiter.stderr().contains("held by"));
         proxy.set(Mode::Refuse);
         // A new API server has no history, so it answers 410 to a watch from before this write.
         holder.finish();
