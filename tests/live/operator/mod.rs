@@ -1,6 +1,7 @@
 //! The operator, as its users see it through the API server.
 
 mod access;
+mod control_plane;
 mod crowds;
 mod holders;
 mod namesakes;
