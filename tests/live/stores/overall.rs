@@ -1,6 +1,9 @@
 //! All stores at once.
 
-use std::{thread, time::Duration};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use distlock::api::condition::READY;
 use serde_json::json;
@@ -15,7 +18,8 @@ const OUTAGE: Duration = Duration::from_secs(15);
 /// More than any store has connections for them.
 const IDLE_NEIGHBOURS: usize = 9;
 
-live! {
+// Under 2 s of the lease are left in which to log in again and renew.
+live_alone! {
     fn fifteen_seconds_without_any_store_disturb_no_holder() {
         let subjects = [redis::subjects(), sql::subjects(), zookeeper::subjects(), memcached::subjects()];
         let (site, mut proxies, mut locks) = (Site::new(), Vec::new(), Vec::new());
@@ -33,8 +37,11 @@ live! {
         // The worst moment is just before a renewal is due, 7.5 s after the grant.
         thread::sleep(Duration::from_secs(6));
         proxies.iter().for_each(|proxy| proxy.set(Mode::Swallow));
-        thread::sleep(OUTAGE);
+        let ends = Instant::now() + OUTAGE;
+        // By then a renewal that was under way has reached the status.
+        thread::sleep(OUTAGE / 2);
         let expiries: Vec<_> = locks.iter().map(|lock| site.status(lock).expires_at).collect();
+        thread::sleep(ends.saturating_duration_since(Instant::now()));
         proxies.iter().for_each(|proxy| proxy.set(Mode::Forward));
 
         for (lock, expiry) in locks.iter().zip(expiries) {
@@ -43,7 +50,9 @@ live! {
         }
         holders.iter_mut().for_each(|holder| holder.finish());
     }
+}
 
+live! {
     fn the_api_server_takes_every_manifest_on_the_backends_page() {
         let site = Site::without_operator(&CLUSTER);
         let blocks = include_str!("../../../docs/backends.md").split("```yaml\n").skip(1);
