@@ -115,6 +115,11 @@ impl World {
         });
     }
 
+    /// Files a claim that only says that another one's work has stopped.
+    pub(super) fn send_messenger(&mut self, uid: &str) {
+        self.server.create_claim("messenger", LockClaimSpec::default(), |claim| claim.released = Some(uid.into()));
+    }
+
     pub(super) fn forget(&mut self, id: &str) {
         let Some(done) = self.ledger().completed.iter().find(|done| done.id == id) else { return };
         let token = done.fencing_token;

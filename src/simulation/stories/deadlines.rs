@@ -130,7 +130,7 @@ fn a_messenger_that_is_seen_before_the_deletion_ends_the_claim_once() {
     let uid = world.clients[holder].uid.clone();
     // Stands for a client that has stopped, and found its claim gone before the operator could.
     world.clients[holder].kill(world.time);
-    world.server.create_claim("messenger", Default::default(), |claim| claim.released = Some(uid.clone()));
+    world.send_messenger(&uid);
     world.until(|world| !world.server.claims.contains_key(&uid));
     let outcomes: Vec<_> = world.ledger().history.iter().map(|past| past.outcome.clone()).collect();
     assert_eq!(outcomes, [reason::CLAIM_DELETED]);
@@ -145,7 +145,7 @@ fn a_release_that_is_stated_again_after_its_claim_has_gone_is_no_loss() {
     world.clients[holder].work = 0;
     world.until(|world| world.server.claims[&uid].released.is_some());
     world.delete_claim(&uid);
-    world.server.create_claim("messenger", Default::default(), |claim| claim.released = Some(uid.clone()));
+    world.send_messenger(&uid);
     world.thaw(0);
     world.until(|world| world.ledger().holders.is_empty());
     assert_eq!(world.ledger().history[0].outcome, reason::RELEASED);

@@ -59,7 +59,7 @@ fn a_deleted_pod_holds_until_its_containers_have_stopped() {
 fn a_waiting_pod_gets_its_turn_though_another_claim_says_that_it_has_stopped() {
     let (mut world, holder, next) = holder_and_waiter();
     let waiting = world.server.claims.values().find(|claim| !claim.status.is_granted()).unwrap().uid.clone();
-    world.server.create_claim("messenger", Default::default(), |claim| claim.released = Some(waiting.clone()));
+    world.send_messenger(&waiting);
     world.delete_pod(holder, false);
     assert!(world.until(|world| is_working(world, next)).abs_diff(GRACE) < 500);
     assert_eq!(world.ledger().holders[0].claim_uid, Some(waiting), "it lost its place in the queue");
