@@ -69,63 +69,64 @@ fn every_task_that_it_names_exists() {
     assert!(!named.is_empty() && named.iter().all(|name| tasks.contains(name)), "{named:?} are not all in {tasks:?}");
 }
 
-live! {
-    fn every_manifest_applies() {
-        // An operator would dial the stores that they name.
-        let site = Site::without_operator(&CLUSTER);
-        for manifest in blocks("yaml") {
-            apply(&site, &manifest);
+#[apply(live)]
+fn every_manifest_applies() {
+    // An operator would dial the stores that they name.
+    let site = Site::without_operator(&CLUSTER);
+    for manifest in blocks("yaml") {
+        apply(&site, &manifest);
+    }
+}
+
+#[apply(live)]
+fn the_commands_work_on_the_first_manifest_and_print_the_columns_shown() {
+    let site = Site::new();
+    apply(&site, &blocks("yaml")[0]);
+    let (script, kubeconfig) = (site.folder.path().join("migrate.sh"), site.folder.path().join("kubeconfig"));
+    fs::write(&script, format!("#!/bin/sh\n{HOLD}\n")).unwrap();
+    fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
+    fs::copy(site.cluster.kubeconfig(), &kubeconfig).unwrap();
+    let enter = format!("kubectl config set-context --current --namespace={}", site.namespace);
+    output(&mut shell(&site, &kubeconfig, &enter)).unwrap();
+
+    let (mut contenders, mut tables) = (Vec::new(), 0);
+    for (line, shown) in transcript() {
+        if let Some(line) = line.strip_suffix(" &") {
+            contenders.push(site.spawn(&mut shell(&site, &kubeconfig, &format!("exec {line}"))));
+            eventually(&format!("`{line}` holds or waits"), || {
+                let answers = site.must("get dclaim --output=jsonpath={.items[*].status.conditions[*].type}");
+                answers.matches("Granted").count() == contenders.len()
+            });
+            continue;
+        }
+        let mut command = site.spawn(&mut shell(&site, &kubeconfig, &line));
+        command.finish();
+        if line.starts_with("kubectl get dlock") {
+            assert_eq!(header(&command.stdout()), header(&shown));
+            tables += 1;
         }
     }
-
-    fn the_commands_work_on_the_first_manifest_and_print_the_columns_shown() {
-        let site = Site::new();
-        apply(&site, &blocks("yaml")[0]);
-        let (script, kubeconfig) = (site.folder.path().join("migrate.sh"), site.folder.path().join("kubeconfig"));
-        fs::write(&script, format!("#!/bin/sh\n{HOLD}\n")).unwrap();
-        fs::set_permissions(&script, Permissions::from_mode(0o755)).unwrap();
-        fs::copy(site.cluster.kubeconfig(), &kubeconfig).unwrap();
-        let enter = format!("kubectl config set-context --current --namespace={}", site.namespace);
-        output(&mut shell(&site, &kubeconfig, &enter)).unwrap();
-
-        let (mut contenders, mut tables) = (Vec::new(), 0);
-        for (line, shown) in transcript() {
-            if let Some(line) = line.strip_suffix(" &") {
-                contenders.push(site.spawn(&mut shell(&site, &kubeconfig, &format!("exec {line}"))));
-                eventually(&format!("`{line}` holds or waits"), || {
-                    let answers = site.must("get dclaim --output=jsonpath={.items[*].status.conditions[*].type}");
-                    answers.matches("Granted").count() == contenders.len()
-                });
-                continue;
-            }
-            let mut command = site.spawn(&mut shell(&site, &kubeconfig, &line));
-            command.finish();
-            if line.starts_with("kubectl get dlock") {
-                assert_eq!(header(&command.stdout()), header(&shown));
-                tables += 1;
-            }
-        }
-        assert!(tables > 0 && !contenders.is_empty(), "the README no longer shows a lock that is held");
-        for mut contender in contenders {
-            contender.finish();
-            assert!(contender.has_started());
-        }
+    assert!(tables > 0 && !contenders.is_empty(), "the README no longer shows a lock that is held");
+    for mut contender in contenders {
+        contender.finish();
+        assert!(contender.has_started());
     }
+}
 
-    fn the_packaged_chart_installs_with_the_flags_shown() {
-        // Helm will not take over the CRDs that the shared cluster has.
-        let (cluster, folder) = (Cluster::start().unwrap(), xtask::scratch("chart").unwrap());
-        let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join(CHART);
-        output(cluster.helm().unwrap().arg("package").arg(chart).current_dir(&folder)).unwrap();
+#[apply(live)]
+fn the_packaged_chart_installs_with_the_flags_shown() {
+    // Helm will not take over the CRDs that the shared cluster has.
+    let (cluster, folder) = (Cluster::start().unwrap(), xtask::scratch("chart").unwrap());
+    let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join(CHART);
+    output(cluster.helm().unwrap().arg("package").arg(chart).current_dir(&folder)).unwrap();
 
-        let commands = blocks("sh").concat();
-        let line = commands.lines().find(|line| line.starts_with("helm install ")).unwrap();
-        let line = without_comment(line).replace(CHART, concat!("./distlock-", env!("CARGO_PKG_VERSION"), ".tgz"));
-        output(cluster.helm().unwrap().args(line.split_whitespace().skip(1)).current_dir(&folder)).unwrap();
+    let commands = blocks("sh").concat();
+    let line = commands.lines().find(|line| line.starts_with("helm install ")).unwrap();
+    let line = without_comment(line).replace(CHART, concat!("./distlock-", env!("CARGO_PKG_VERSION"), ".tgz"));
+    output(cluster.helm().unwrap().args(line.split_whitespace().skip(1)).current_dir(&folder)).unwrap();
 
-        output(cluster.kubectl().args(["get", "crd", "distributedlocks.distlock.dev", "lockclaims.distlock.dev"])).unwrap();
-        let query = "--output=jsonpath={.items[0].spec.template.spec.containers[0].image}";
-        let image = output(cluster.kubectl().args(["get", "deployments", "--all-namespaces", query])).unwrap();
-        assert!(!image.is_empty() && commands.contains(&format!("docker push {image}")), "{image} is not pushed");
-    }
+    output(cluster.kubectl().args(["get", "crd", "distributedlocks.distlock.dev", "lockclaims.distlock.dev"])).unwrap();
+    let query = "--output=jsonpath={.items[0].spec.template.spec.containers[0].image}";
+    let image = output(cluster.kubectl().args(["get", "deployments", "--all-namespaces", query])).unwrap();
+    assert!(!image.is_empty() && commands.contains(&format!("docker push {image}")), "{image} is not pushed");
 }

@@ -43,104 +43,114 @@ fn scrape(pod: &Pod) -> String {
     reply
 }
 
-as_root! { together:
-    fn the_image_is_one_binary_and_the_roots_and_runs_without_root() {
-        assert_eq!(bed::operators().len(), 2);
-        let process = format!("/proc/{}", bed::process(&bed::leader()));
-        assert_eq!(fs::metadata(&process).unwrap().uid(), 65532);
-        let roots = fs::read_to_string(format!("{process}/root/etc/ssl/certs/ca-certificates.crt")).unwrap();
-        assert!(roots.contains("BEGIN CERTIFICATE"));
-        for folder in ["bin", "lib", "usr", "src"] {
-            assert!(!fs::exists(format!("{process}/root/{folder}")).unwrap(), "/{folder}");
-        }
-        eventually("one replica may be drained", || {
-            bed::kubectl("get pdb distlock --output=jsonpath={.status.disruptionsAllowed}") == "1"
+#[apply(on_node)]
+fn the_image_is_one_binary_and_the_roots_and_runs_without_root() {
+    assert_eq!(bed::operators().len(), 2);
+    let process = format!("/proc/{}", bed::process(&bed::leader()));
+    assert_eq!(fs::metadata(&process).unwrap().uid(), 65532);
+    let roots = fs::read_to_string(format!("{process}/root/etc/ssl/certs/ca-certificates.crt")).unwrap();
+    assert!(roots.contains("BEGIN CERTIFICATE"));
+    for folder in ["bin", "lib", "usr", "src"] {
+        assert!(!fs::exists(format!("{process}/root/{folder}")).unwrap(), "/{folder}");
+    }
+    eventually("one replica may be drained", || {
+        bed::kubectl("get pdb distlock --output=jsonpath={.status.disruptionsAllowed}") == "1"
+    });
+}
+
+#[apply(on_node)]
+fn the_roles_give_what_they_should_and_no_more() {
+    let scene = Scene::new();
+    for role in ["view", "edit", "admin", "distlock-contender"] {
+        scene.must(&format!("create rolebinding {role} --clusterrole={role} --user={role}"));
+    }
+    let (locks, claims) = ("distributedlocks.distlock.dev", "lockclaims.distlock.dev");
+    for (user, allowed, refused) in [
+        ("view", format!("list {locks}"), format!("create {claims}")),
+        ("edit", format!("create {locks}"), "patch distributedlocks/status.distlock.dev".into()),
+        ("admin", format!("delete {claims}"), "update distributedlocks/status.distlock.dev".into()),
+        ("distlock-contender", format!("create {claims}"), format!("patch {locks}")),
+    ] {
+        eventually(&format!("{user} may {allowed}"), || may(&scene, user, &allowed));
+        assert!(!may(&scene, user, &refused), "{user} may {refused}");
+        assert!(!may(&scene, user, "patch lockclaims/status.distlock.dev"), "{user}");
+    }
+    assert!(may(&scene, OPERATOR, "get secrets"));
+    for action in ["list secrets", "watch secrets", "create pods", "create distributedlocks.distlock.dev"] {
+        assert!(!may(&scene, OPERATOR, action), "the operator may {action}");
+    }
+}
+
+#[apply(on_node)]
+fn an_author_who_may_not_read_a_secret_can_neither_name_it_nor_repoint_a_lock_that_does() {
+    let scene = Scene::new();
+    scene.must("create rolebinding author --clusterrole=distlock-edit --user=author");
+    let spec = |port: u16| {
+        let url = format!("redis://{}:{port}", xtask::node::HOST);
+        json!({"backend": {"redis": {"url": url, "passwordFrom": {"name": "closed", "key": "password"}}}})
+    };
+    let apply = |name: &str, spec| {
+        let lock = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "DistributedLock", "metadata": {"name": name}, "spec": spec});
+        let args = ["apply", "--as=author", "--dry-run=server", "--server-side", "--force-conflicts", "--filename=-"];
+        String::from_utf8(scene.kubectl(&args, &lock.to_string()).stderr).unwrap()
+    };
+    eventually("it is refused", || apply("new", spec(1)).contains("you may not get the Secret"));
+    assert_eq!(apply("new", json!({})), "");
+    scene.lock("old", spec(1));
+    assert_eq!(apply("old", spec(1)), "");
+    assert!(apply("old", spec(2)).contains("you may not get the Secret"));
+}
+
+#[apply(on_node)]
+fn the_leader_serves_every_metric_that_an_alert_uses() {
+    let (scene, redis) = (Scene::new(), Redis::start());
+    scene.lock(LOCK, json!({"backend": redis.backend(), "leaseDurationSeconds": LEASE_SECONDS}));
+    let mut holder = scene.hold(LOCK);
+    redis.flush();
+    holder.assert_exits(76);
+    redis.server.kill().unwrap();
+    scene.claim("next", json!({"lock": LOCK}));
+
+    let (leader, rules) = (bed::leader(), rendering::alert_rules().to_string());
+    let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
+    for name in words.filter(|word| word.starts_with("distlock_")) {
+        eventually(&format!("{name} is served"), || {
+            scrape(&leader).lines().any(|line| line.split([' ', '{']).next() == Some(name))
         });
     }
+    let metrics = scrape(&leader);
+    assert!(metrics.contains("\ndistlock_leader 1") && !metrics.contains(&scene.namespace), "{metrics}");
+    let standby = bed::operators().into_iter().find(|pod| pod.uid() != leader.uid()).unwrap();
+    assert!(scrape(&standby).contains("\ndistlock_leader 0"));
+}
 
-    fn the_roles_give_what_they_should_and_no_more() {
-        let scene = Scene::new();
-        for role in ["view", "edit", "admin", "distlock-contender"] {
-            scene.must(&format!("create rolebinding {role} --clusterrole={role} --user={role}"));
-        }
-        let (locks, claims) = ("distributedlocks.distlock.dev", "lockclaims.distlock.dev");
-        for (user, allowed, refused) in [
-            ("view", format!("list {locks}"), format!("create {claims}")),
-            ("edit", format!("create {locks}"), "patch distributedlocks/status.distlock.dev".into()),
-            ("admin", format!("delete {claims}"), "update distributedlocks/status.distlock.dev".into()),
-            ("distlock-contender", format!("create {claims}"), format!("patch {locks}")),
-        ] {
-            eventually(&format!("{user} may {allowed}"), || may(&scene, user, &allowed));
-            assert!(!may(&scene, user, &refused), "{user} may {refused}");
-            assert!(!may(&scene, user, "patch lockclaims/status.distlock.dev"), "{user}");
-        }
-        assert!(may(&scene, OPERATOR, "get secrets"));
-        for action in ["list secrets", "watch secrets", "create pods", "create distributedlocks.distlock.dev"] {
-            assert!(!may(&scene, OPERATOR, action), "the operator may {action}");
-        }
-    }
+#[apply(on_node)]
+fn the_optional_objects_are_valid() {
+    let peers = r#"--set-json=networkPolicy.metricsFrom=[{"namespaceSelector": {}}]"#;
+    let values = ["--set=image.repository=a,networkPolicy.enabled=true", "--namespace", HOME, peers];
+    let policy = rendering::render(&[&values[..], &["--show-only=templates/network-policy.yaml"]].concat()).unwrap();
+    let file = NODE.sandbox.folder().join("network-policy.yaml");
+    fs::write(&file, policy).unwrap();
+    let shown = "--output=jsonpath={.spec.ingress[0].ports[0].port}{.spec.egress}";
+    assert_eq!(bed::kubectl(&format!("create --dry-run=server {shown} --filename={}", file.display())), "http[{}]");
+}
 
-    fn an_author_who_may_not_read_a_secret_can_neither_name_it_nor_repoint_a_lock_that_does() {
-        let scene = Scene::new();
-        scene.must("create rolebinding author --clusterrole=distlock-edit --user=author");
-        let spec = |port: u16| {
-            let url = format!("redis://{}:{port}", xtask::node::HOST);
-            json!({"backend": {"redis": {"url": url, "passwordFrom": {"name": "closed", "key": "password"}}}})
-        };
-        let apply = |name: &str, spec| {
-            let lock = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "DistributedLock", "metadata": {"name": name}, "spec": spec});
-            let args = ["apply", "--as=author", "--dry-run=server", "--server-side", "--force-conflicts", "--filename=-"];
-            String::from_utf8(scene.kubectl(&args, &lock.to_string()).stderr).unwrap()
-        };
-        eventually("it is refused", || apply("new", spec(1)).contains("you may not get the Secret"));
-        assert_eq!(apply("new", json!({})), "");
-        scene.lock("old", spec(1));
-        assert_eq!(apply("old", spec(1)), "");
-        assert!(apply("old", spec(2)).contains("you may not get the Secret"));
-    }
-
-    fn the_leader_serves_every_metric_that_an_alert_uses() {
+#[apply(on_node)]
+fn a_namespace_whose_secret_or_store_is_gone_can_be_deleted() {
+    side_by_side(["Secret", "store"], |gone| {
         let (scene, redis) = (Scene::new(), Redis::start());
-        scene.lock(LOCK, json!({"backend": redis.backend(), "leaseDurationSeconds": LEASE_SECONDS}));
-        let mut holder = scene.hold(LOCK);
-        redis.flush();
-        holder.assert_exits(76);
-        redis.server.kill().unwrap();
-        scene.claim("next", json!({"lock": LOCK}));
-
-        let (leader, rules) = (bed::leader(), rendering::alert_rules().to_string());
-        let words = rules.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
-        for name in words.filter(|word| word.starts_with("distlock_")) {
-            eventually(&format!("{name} is served"), || scrape(&leader).lines().any(|line| line.split([' ', '{']).next() == Some(name)));
+        scene.secret("store", &[("url", &redis.url())]);
+        let backend = json!({"redis": {"urlFrom": {"name": "store", "key": "url"}}});
+        scene.lock(LOCK, json!({"backend": backend, "leaseDurationSeconds": LEASE_SECONDS}));
+        scene.lock("standing", json!({"backend": backend, "holderPolicy": {"holder": "me"}}));
+        scene.start_holder("holder", scene.template(SHORT_GRACE));
+        scene.start("waiter", scene.template(SHORT_GRACE));
+        scene.until("standing", |status| status.holder.is_some());
+        if gone == "Secret" {
+            _ = scene.must("delete secret store")
+        } else {
+            redis.server.kill().unwrap()
         }
-        let metrics = scrape(&leader);
-        assert!(metrics.contains("\ndistlock_leader 1") && !metrics.contains(&scene.namespace), "{metrics}");
-        let standby = bed::operators().into_iter().find(|pod| pod.uid() != leader.uid()).unwrap();
-        assert!(scrape(&standby).contains("\ndistlock_leader 0"));
-    }
-
-    fn the_optional_objects_are_valid() {
-        let peers = r#"--set-json=networkPolicy.metricsFrom=[{"namespaceSelector": {}}]"#;
-        let values = ["--set=image.repository=a,networkPolicy.enabled=true", "--namespace", HOME, peers];
-        let policy = rendering::render(&[&values[..], &["--show-only=templates/network-policy.yaml"]].concat()).unwrap();
-        let file = NODE.sandbox.folder().join("network-policy.yaml");
-        fs::write(&file, policy).unwrap();
-        let shown = "--output=jsonpath={.spec.ingress[0].ports[0].port}{.spec.egress}";
-        assert_eq!(bed::kubectl(&format!("create --dry-run=server {shown} --filename={}", file.display())), "http[{}]");
-    }
-
-    fn a_namespace_whose_secret_or_store_is_gone_can_be_deleted() {
-        side_by_side(["Secret", "store"], |gone| {
-            let (scene, redis) = (Scene::new(), Redis::start());
-            scene.secret("store", &[("url", &redis.url())]);
-            let backend = json!({"redis": {"urlFrom": {"name": "store", "key": "url"}}});
-            scene.lock(LOCK, json!({"backend": backend, "leaseDurationSeconds": LEASE_SECONDS}));
-            scene.lock("standing", json!({"backend": backend, "holderPolicy": {"holder": "me"}}));
-            scene.start_holder("holder", scene.template(SHORT_GRACE));
-            scene.start("waiter", scene.template(SHORT_GRACE));
-            scene.until("standing", |status| status.holder.is_some());
-            if gone == "Secret" { _ = scene.must("delete secret store") } else { redis.server.kill().unwrap() }
-            scene.must(&format!("delete namespace {} --timeout=90s", scene.namespace));
-        });
-    }
+        scene.must(&format!("delete namespace {} --timeout=90s", scene.namespace));
+    });
 }

@@ -193,39 +193,39 @@ impl fmt::Debug for Case {
     }
 }
 
-as_root! { together:
-    fn a_pod_whose_lock_is_lost_is_deleted() {
-        let (scene, redis) = (Scene::new(), Redis::start());
-        scene.lock(LOCK, json!({"backend": redis.backend(), "leaseDurationSeconds": LEASE_SECONDS}));
-        let token = scene.start_holder(POD, scene.template(LONG_GRACE));
-        scene.tell(POD, "trap 'echo stopping' TERM");
-        let successor = scene.queue_successor();
+#[apply(on_node)]
+fn a_pod_whose_lock_is_lost_is_deleted() {
+    let (scene, redis) = (Scene::new(), Redis::start());
+    scene.lock(LOCK, json!({"backend": redis.backend(), "leaseDurationSeconds": LEASE_SECONDS}));
+    let token = scene.start_holder(POD, scene.template(LONG_GRACE));
+    scene.tell(POD, "trap 'echo stopping' TERM");
+    let successor = scene.queue_successor();
 
-        redis.flush();
-        scene.until_printed(POD, "stopping");
-        scene.until_described(POD, "LockLost");
-        assert!(!successor.has_started());
-        scene.tell(POD, "exit 0");
-        assert!(successor.numbers()[0] == 0 && successor.token() > token);
-        scene.until_pod(POD, "it is gone", |pod| pod.is_null());
-    }
+    redis.flush();
+    scene.until_printed(POD, "stopping");
+    scene.until_described(POD, "LockLost");
+    assert!(!successor.has_started());
+    scene.tell(POD, "exit 0");
+    assert!(successor.numbers()[0] == 0 && successor.token() > token);
+    scene.until_pod(POD, "it is gone", |pod| pod.is_null());
+}
 
-    fn a_container_that_dies_under_run_frees_the_lock_on_the_kubelets_word() {
-        let scene = Scene::new();
-        scene.allow_contending();
-        // Longer than any test waits.
-        scene.lock(LOCK, json!({"leaseDurationSeconds": 600}));
-        let template = scene.template(SHORT_GRACE);
-        let mut pod = turns::contend_by(turns::Way::Run, template.clone());
-        let obey = template["spec"]["containers"][0]["command"][2].as_str().unwrap().replace("echo started $TOKEN;", "");
-        let work = format!("/tools/distlock run {LOCK} -- sh -c 'echo started 1; sleep 600; true' $0 & {obey}");
-        pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", work, format!("worker-of-{}", scene.namespace)]);
-        scene.start_holder("p", pod);
-        let mut successor = scene.queue_successor();
+#[apply(on_node)]
+fn a_container_that_dies_under_run_frees_the_lock_on_the_kubelets_word() {
+    let scene = Scene::new();
+    scene.allow_contending();
+    // Longer than any test waits.
+    scene.lock(LOCK, json!({"leaseDurationSeconds": 600}));
+    let template = scene.template(SHORT_GRACE);
+    let mut pod = turns::contend_by(turns::Way::Run, template.clone());
+    let obey = template["spec"]["containers"][0]["command"][2].as_str().unwrap().replace("echo started $TOKEN;", "");
+    let work = format!("/tools/distlock run {LOCK} -- sh -c 'echo started 1; sleep 600; true' $0 & {obey}");
+    pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", work, format!("worker-of-{}", scene.namespace)]);
+    scene.start_holder("p", pod);
+    let mut successor = scene.queue_successor();
 
-        scene.tell("p", "exit 1");
-        assert_eq!(successor.numbers()[0], 0, "the command still ran");
-        successor.assert_exits(0);
-        assert_eq!(scene.status(LOCK).history[0].outcome, "ContainerEnded");
-    }
+    scene.tell("p", "exit 1");
+    assert_eq!(successor.numbers()[0], 0, "the command still ran");
+    successor.assert_exits(0);
+    assert_eq!(scene.status(LOCK).history[0].outcome, "ContainerEnded");
 }

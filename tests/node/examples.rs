@@ -56,63 +56,68 @@ fn two_pods_take_turns(file: &str) {
     until_jobs_succeed(&scene);
 }
 
-as_root! { together:
-    fn each_way_in() {
-        side_by_side(["pod-gate.yaml", "pod-init-container.yaml", "pod-run.yaml"], two_pods_take_turns);
-    }
+#[apply(on_node)]
+fn each_way_in() {
+    side_by_side(["pod-gate.yaml", "pod-init-container.yaml", "pod-run.yaml"], two_pods_take_turns);
+}
 
-    fn stock_kubectl() {
-        images::load_kubectl(&NODE);
-        let scene = apply("pod-kubectl-wait.yaml");
-        Transcript::default().assert_turns(&scene, 4);
+#[apply(on_node)]
+fn stock_kubectl() {
+    images::load_kubectl(&NODE);
+    let scene = apply("pod-kubectl-wait.yaml");
+    Transcript::default().assert_turns(&scene, 4);
+    until_jobs_succeed(&scene);
+}
+
+#[apply(on_node)]
+fn two_cron_jobs_never_overlap() {
+    let scene = apply("cronjobs-never-overlap.yaml");
+    for name in ["backup", "vacuum"] {
+        scene.must(&format!("create job {name} --from=cronjob/{name}"));
+    }
+    Transcript::default().assert_turns(&scene, 4);
+    until_jobs_succeed(&scene);
+}
+
+#[apply(on_node)]
+fn a_cron_job_skips_when_the_lock_is_busy() {
+    let scene = apply("cronjob-skip-when-busy.yaml");
+    let does_work = |job: &str| {
+        scene.must(&format!("create job {job} --from=cronjob/sync"));
         until_jobs_succeed(&scene);
-    }
+        let pod = scene.pods().iter().map(|pod| pod.name_any()).find(|pod| pod.starts_with(job)).unwrap();
+        scene.printed(&pod).contains(&"synced".into())
+    };
+    assert!(does_work("free"));
+    scene.claim("other", json!({"lock": "sync"}));
+    scene.until("sync", |status| status.holder.as_deref() == Some("other"));
+    assert!(!does_work("busy"));
+}
 
-    fn two_cron_jobs_never_overlap() {
-        let scene = apply("cronjobs-never-overlap.yaml");
-        for name in ["backup", "vacuum"] {
-            scene.must(&format!("create job {name} --from=cronjob/{name}"));
-        }
-        Transcript::default().assert_turns(&scene, 4);
-        until_jobs_succeed(&scene);
-    }
+#[apply(on_node)]
+fn one_of_five_replicas_migrates() {
+    let scene = apply("migration.yaml");
+    scene.must("rollout status deployment/shop --timeout=90s");
+    let lines = scene.pods().into_iter().flat_map(|pod| scene.printed(&pod.name_any()));
+    assert_eq!(lines.filter(|line| line.starts_with("migrat")).collect::<Vec<_>>(), ["migrating", "migrated"]);
+}
 
-    fn a_cron_job_skips_when_the_lock_is_busy() {
-        let scene = apply("cronjob-skip-when-busy.yaml");
-        let does_work = |job: &str| {
-            scene.must(&format!("create job {job} --from=cronjob/sync"));
-            until_jobs_succeed(&scene);
-            let pod = scene.pods().iter().map(|pod| pod.name_any()).find(|pod| pod.starts_with(job)).unwrap();
-            scene.printed(&pod).contains(&"synced".into())
-        };
-        assert!(does_work("free"));
-        scene.claim("other", json!({"lock": "sync"}));
-        scene.until("sync", |status| status.holder.as_deref() == Some("other"));
-        assert!(!does_work("busy"));
-    }
+#[apply(on_node)]
+fn a_singleton_rolls_out() {
+    let (scene, mut transcript) = (apply("singleton-deployment.yaml"), Transcript::default());
+    transcript.assert_turns(&scene, 1);
+    scene.must("rollout restart deployment/scheduler");
+    transcript.assert_turns(&scene, 3);
+    scene.must("rollout status deployment/scheduler --timeout=90s");
+    assert!(!scene.must("get events").contains("RolloutBlocked"));
+}
 
-    fn one_of_five_replicas_migrates() {
-        let scene = apply("migration.yaml");
-        scene.must("rollout status deployment/shop --timeout=90s");
-        let lines = scene.pods().into_iter().flat_map(|pod| scene.printed(&pod.name_any()));
-        assert_eq!(lines.filter(|line| line.starts_with("migrat")).collect::<Vec<_>>(), ["migrating", "migrated"]);
-    }
-
-    fn a_singleton_rolls_out() {
-        let (scene, mut transcript) = (apply("singleton-deployment.yaml"), Transcript::default());
-        transcript.assert_turns(&scene, 1);
-        scene.must("rollout restart deployment/scheduler");
-        transcript.assert_turns(&scene, 3);
-        scene.must("rollout status deployment/scheduler --timeout=90s");
-        assert!(!scene.must("get events").contains("RolloutBlocked"));
-    }
-
-    fn replicas_start_one_at_a_time_and_then_run_together() {
-        let scene = apply("one-at-a-time-startup.yaml");
-        Transcript::default().assert_turns(&scene, 6);
-        scene.must("rollout status deployment/web --timeout=90s");
-        scene.until("web-startup", |status| status.holders.is_empty());
-        let pods = scene.pods();
-        assert!(pods.len() == 3 && pods.iter().all(|pod| pod.annotations().contains_key("distlock.dev/released")));
-    }
+#[apply(on_node)]
+fn replicas_start_one_at_a_time_and_then_run_together() {
+    let scene = apply("one-at-a-time-startup.yaml");
+    Transcript::default().assert_turns(&scene, 6);
+    scene.must("rollout status deployment/web --timeout=90s");
+    scene.until("web-startup", |status| status.holders.is_empty());
+    let pods = scene.pods();
+    assert!(pods.len() == 3 && pods.iter().all(|pod| pod.annotations().contains_key("distlock.dev/released")));
 }

@@ -78,14 +78,14 @@ fn take_turns(way: Way, backend: Value) {
 
 const WAYS: [Way; 3] = [Way::Gate, Way::InitContainer, Way::Run];
 
-as_root! { alone:
-    fn on_a_lease() {
-        side_by_side(WAYS, |way| take_turns(way, json!({"kubernetes": {}})));
-    }
+#[apply(alone_on_node)]
+fn on_a_lease() {
+    side_by_side(WAYS, |way| take_turns(way, json!({"kubernetes": {}})));
+}
 
-    fn on_redis() {
-        let redis = Redis::start();
-        let backend = redis.backend();
-        side_by_side(WAYS, |way| take_turns(way, backend.clone()));
-    }
+#[apply(alone_on_node)]
+fn on_redis() {
+    let redis = Redis::start();
+    let backend = redis.backend();
+    side_by_side(WAYS, |way| take_turns(way, backend.clone()));
 }

@@ -33,38 +33,36 @@ use crate::{
 static LEASE: LazyLock<Duration> =
     LazyLock::new(|| Duration::from_secs(Options::inherited().map_or(4, |(options, _)| options.lease.into())));
 
-live_alone! {
-    fn the_promises_hold_under_faults() {
-        let plan = match Options::inherited() {
-            None => short_round(),
-            Some((Options { soak: Some(minutes), binary, .. }, command)) => {
-                return soak::run(minutes, &binary.unwrap_or(DISTLOCK.into()), &command);
-            }
-            Some((options, command)) => full_round(options, command),
-        };
-        // Only the first cluster's API server is struck, so other tests can share the second.
-        let report = plan.run([&start_cluster(), &OTHER_CLUSTER]);
-        println!("{report}");
-        assert!(report.violations().is_empty(), "a promise was broken; the logs are in {}", plan.logs.display());
-    }
+#[apply(live_alone)]
+fn the_promises_hold_under_faults() {
+    let plan = match Options::inherited() {
+        None => short_round(),
+        Some((Options { soak: Some(minutes), binary, .. }, command)) => {
+            return soak::run(minutes, &binary.unwrap_or(DISTLOCK.into()), &command);
+        }
+        Some((options, command)) => full_round(options, command),
+    };
+    // Only the first cluster's API server is struck, so other tests can share the second.
+    let report = plan.run([&start_cluster(), &OTHER_CLUSTER]);
+    println!("{report}");
+    assert!(report.violations().is_empty(), "a promise was broken; the logs are in {}", plan.logs.display());
 }
 
-live! {
-    fn frozen_holders_lose_updates_unless_tokens_are_checked() {
-        let freeze = |checks_tokens| {
-            let (backends, kinds) = (vec![Backend::Lease], vec![Kind::FreezeHolder]);
-            let logs = logs(&format!("frozen-{checks_tokens}"));
-            Plan { backends, kinds, grants: 1, faults: 1, checks_tokens, logs, ..short_round() }.run([&CLUSTER; 2])
-        };
-        let (unchecked, checked) = std::thread::scope(|scope| {
-            let unchecked = scope.spawn(|| freeze(false));
-            let checked = freeze(true);
-            (unchecked.join().unwrap(), checked)
-        });
-        assert!(unchecked.count(Anomaly::LostDespiteToken) > 0 && !unchecked.violations().is_empty(), "{unchecked}");
-        assert!(checked.count(Anomaly::Overlap) > 0 && checked.count(Anomaly::LostUnguarded) > 0, "{checked}");
-        assert!(checked.count(Anomaly::LostDespiteToken) == 0 && checked.violations().is_empty(), "{checked}");
-    }
+#[apply(live)]
+fn frozen_holders_lose_updates_unless_tokens_are_checked() {
+    let freeze = |checks_tokens| {
+        let (backends, kinds) = (vec![Backend::Lease], vec![Kind::FreezeHolder]);
+        let logs = logs(&format!("frozen-{checks_tokens}"));
+        Plan { backends, kinds, grants: 1, faults: 1, checks_tokens, logs, ..short_round() }.run([&CLUSTER; 2])
+    };
+    let (unchecked, checked) = std::thread::scope(|scope| {
+        let unchecked = scope.spawn(|| freeze(false));
+        let checked = freeze(true);
+        (unchecked.join().unwrap(), checked)
+    });
+    assert!(unchecked.count(Anomaly::LostDespiteToken) > 0 && !unchecked.violations().is_empty(), "{unchecked}");
+    assert!(checked.count(Anomaly::Overlap) > 0 && checked.count(Anomaly::LostUnguarded) > 0, "{checked}");
+    assert!(checked.count(Anomaly::LostDespiteToken) == 0 && checked.violations().is_empty(), "{checked}");
 }
 
 /// A dozen faults. Two lanes are as many as stay responsive beside other tests.

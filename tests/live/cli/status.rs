@@ -48,85 +48,94 @@ impl Site<'_> {
     }
 }
 
-live! {
-    fn it_shows_holders_the_queue_in_order_and_past_holds_with_no_escapes() {
-        let site = Site::new();
-        site.lock("a", json!({}));
-        site.run(&["a", "--holder", "earlier", "--once", "v1"], "true").assert_exits(0);
-        let mut holder = site.run(&["a", "--holder", "present"], HOLD);
-        let token = holder.token();
-        let watch = site.spawn(&mut site.distlock("status", &["a", "--watch"]));
-        eventually("the watch has begun", || watch.stdout().contains("present"));
-        let hostile = "x\u{1b}[2J\u{9b}\u{202e}\ny";
-        for (waiting, (name, spec)) in (1..).zip([("z", json!({"lock": "a", "holder": hostile})), ("y", json!({"lock": "a"})), ("x", json!({"lock": "a", "priority": 1}))]) {
-            // Not applied, as that goes through YAML, which refuses some of these characters.
-            let claim = LockClaim::new(name, serde_json::from_value(spec).unwrap());
-            block_on(site.api().create(&Default::default(), &claim)).unwrap();
-            site.until("a", |status| status.waiting == Some(waiting));
-        }
-
-        let report = site.report("a");
-        let queue: Vec<_> = report["queue"].as_array().unwrap().iter().map(|waiter| &waiter["name"]).collect();
-        assert_eq!(queue, ["x", hostile, "y"]);
-        assert_eq!(report["holders"][0]["fencingToken"], token.to_string());
-        assert_eq!((&report["history"][0]["name"], &report["completed"]), (&json!("earlier"), &json!(["v1"])));
-        let yaml = site.expect("status a -o yaml", 0, "").stdout();
-        assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), report);
-        site.assert_diagnosis("a", "Held", &token.to_string());
-
-        site.must("delete dclaim/x");
-        holder.finish();
-        eventually("the watch shows the hand-off", || watch.stdout().contains("release z -n"));
-        symlink(DISTLOCK, site.folder.path().join("kubectl-distlock")).unwrap();
-        let as_plugin = site.paste(&format!("kubectl distlock status a -n {}", site.namespace));
-        assert!(as_plugin.contains("kubectl distlock release z"), "{as_plugin}");
-        let list = site.expect("status -A", 0, "").stdout();
-        assert!(list.lines().any(|line| line.starts_with(&site.namespace) && line.contains(r"x\u{1b}[2J")), "{list}");
-        let (refusal, json) = (site.expect("acquire a --ttl 1 --no-wait", 75, "[2J"), site.expect("status -o json", 0, ""));
-        for text in [yaml, watch.stdout(), as_plugin, list, refusal.stderr(), json.stdout()] {
-            assert!(!text.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{text:?}");
-        }
-        site.expect("status typo", 66, "no lock");
+#[apply(live)]
+fn it_shows_holders_the_queue_in_order_and_past_holds_with_no_escapes() {
+    let site = Site::new();
+    site.lock("a", json!({}));
+    site.run(&["a", "--holder", "earlier", "--once", "v1"], "true").assert_exits(0);
+    let mut holder = site.run(&["a", "--holder", "present"], HOLD);
+    let token = holder.token();
+    let watch = site.spawn(&mut site.distlock("status", &["a", "--watch"]));
+    eventually("the watch has begun", || watch.stdout().contains("present"));
+    let hostile = "x\u{1b}[2J\u{9b}\u{202e}\ny";
+    for (waiting, (name, spec)) in (1..).zip([
+        ("z", json!({"lock": "a", "holder": hostile})),
+        ("y", json!({"lock": "a"})),
+        ("x", json!({"lock": "a", "priority": 1})),
+    ]) {
+        // Not applied, as that goes through YAML, which refuses some of these characters.
+        let claim = LockClaim::new(name, serde_json::from_value(spec).unwrap());
+        block_on(site.api().create(&Default::default(), &claim)).unwrap();
+        site.until("a", |status| status.waiting == Some(waiting));
     }
 
-    fn it_tells_no_operator_from_a_store_that_is_down_and_a_key_held_elsewhere() {
-        let (site, store) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
-        store.set(Mode::Refuse);
-        site.lock("down", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
-        site.paste(&site.assert_diagnosis("down", "NoOperator", "none has looked")[0]);
+    let report = site.report("a");
+    let queue: Vec<_> = report["queue"].as_array().unwrap().iter().map(|waiter| &waiter["name"]).collect();
+    assert_eq!(queue, ["x", hostile, "y"]);
+    assert_eq!(report["holders"][0]["fencingToken"], token.to_string());
+    assert_eq!((&report["history"][0]["name"], &report["completed"]), (&json!("earlier"), &json!(["v1"])));
+    let yaml = site.expect("status a -o yaml", 0, "").stdout();
+    assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), report);
+    site.assert_diagnosis("a", "Held", &token.to_string());
 
-        site.start_operator(|_| {});
-        site.until_reason("down", READY, "StoreUnreachable");
-        assert!(site.paste(&site.assert_diagnosis("down", "StoreDown", "not ready")[0]).contains("redis://"));
-
-        let theirs = json!({"holderIdentity": "outsider", "leaseDurationSeconds": 3600, "renewTime": "2999-01-01T00:00:00.000000Z"});
-        site.try_apply::<Lease>("theirs", json!({"spec": theirs})).unwrap();
-        site.lock("a", json!({"key": "theirs"}));
-        site.until_reason("a", ACQUIRED, "HeldElsewhere");
-        assert!(site.paste(&site.assert_diagnosis("a", "HeldElsewhere", "another cluster")[0]).contains("outsider"));
-
-        site.operator().signal(Signal::SIGTERM).unwrap();
-        site.operator().wait().unwrap();
-        site.assert_diagnosis("a", "NoOperator", "leader's Lease");
+    site.must("delete dclaim/x");
+    holder.finish();
+    eventually("the watch shows the hand-off", || watch.stdout().contains("release z -n"));
+    symlink(DISTLOCK, site.folder.path().join("kubectl-distlock")).unwrap();
+    let as_plugin = site.paste(&format!("kubectl distlock status a -n {}", site.namespace));
+    assert!(as_plugin.contains("kubectl distlock release z"), "{as_plugin}");
+    let list = site.expect("status -A", 0, "").stdout();
+    assert!(list.lines().any(|line| line.starts_with(&site.namespace) && line.contains(r"x\u{1b}[2J")), "{list}");
+    let (refusal, json) = (site.expect("acquire a --ttl 1 --no-wait", 75, "[2J"), site.expect("status -o json", 0, ""));
+    for text in [yaml, watch.stdout(), as_plugin, list, refusal.stderr(), json.stdout()] {
+        assert!(!text.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{text:?}");
     }
+    site.expect("status typo", 66, "no lock");
+}
 
-    fn it_tells_a_holder_that_never_started_from_one_whose_node_is_lost() {
-        let (site, node) = (Site::new(), unique());
-        let viewer = site.account("app", &["--verb=get --resource=distributedlocks"]);
-        site.lock("a", json!({}));
-        site.pod("p", json!({LABEL: "a"}), &node);
-        site.until("a", |status| status.holders.first().is_some_and(|holder| holder.node.is_some()));
-        let waiting = json!({"name": "wait", "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": {"reason": "ImagePullBackOff"}}});
-        site.must(&format!("patch pod p --subresource=status --patch={}", json!({"status": {"initContainerStatuses": [waiting]}})));
-        site.paste(&site.assert_diagnosis("a", "NeverStarted", "ImagePullBackOff")[0]);
+#[apply(live)]
+fn it_tells_no_operator_from_a_store_that_is_down_and_a_key_held_elsewhere() {
+    let (site, store) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
+    store.set(Mode::Refuse);
+    site.lock("down", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
+    site.paste(&site.assert_diagnosis("down", "NoOperator", "none has looked")[0]);
 
-        let lost = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-        assert!(site.kubectl(&["create", "--filename=-"], &lost.to_string()).status.success());
-        let commands = site.assert_diagnosis("a", "NodeUnreachable", &node);
-        let partial = site.expect(&format!("status a --kubeconfig={}", viewer.display()), 0, "").stdout();
-        assert!(partial.contains("held by the pod p") && partial.contains("lockclaims, nodes, pods"), "{partial}");
-        site.paste(commands.last().unwrap());
-        assert!(site.status("a").holders.is_empty());
-        site.must(&format!("delete node {node}"));
-    }
+    site.start_operator(|_| {});
+    site.until_reason("down", READY, "StoreUnreachable");
+    assert!(site.paste(&site.assert_diagnosis("down", "StoreDown", "not ready")[0]).contains("redis://"));
+
+    let theirs =
+        json!({"holderIdentity": "outsider", "leaseDurationSeconds": 3600, "renewTime": "2999-01-01T00:00:00.000000Z"});
+    site.try_apply::<Lease>("theirs", json!({"spec": theirs})).unwrap();
+    site.lock("a", json!({"key": "theirs"}));
+    site.until_reason("a", ACQUIRED, "HeldElsewhere");
+    assert!(site.paste(&site.assert_diagnosis("a", "HeldElsewhere", "another cluster")[0]).contains("outsider"));
+
+    site.operator().signal(Signal::SIGTERM).unwrap();
+    site.operator().wait().unwrap();
+    site.assert_diagnosis("a", "NoOperator", "leader's Lease");
+}
+
+#[apply(live)]
+fn it_tells_a_holder_that_never_started_from_one_whose_node_is_lost() {
+    let (site, node) = (Site::new(), unique());
+    let viewer = site.account("app", &["--verb=get --resource=distributedlocks"]);
+    site.lock("a", json!({}));
+    site.pod("p", json!({LABEL: "a"}), &node);
+    site.until("a", |status| status.holders.first().is_some_and(|holder| holder.node.is_some()));
+    let waiting = json!({"name": "wait", "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": {"reason": "ImagePullBackOff"}}});
+    site.must(&format!(
+        "patch pod p --subresource=status --patch={}",
+        json!({"status": {"initContainerStatuses": [waiting]}})
+    ));
+    site.paste(&site.assert_diagnosis("a", "NeverStarted", "ImagePullBackOff")[0]);
+
+    let lost = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    assert!(site.kubectl(&["create", "--filename=-"], &lost.to_string()).status.success());
+    let commands = site.assert_diagnosis("a", "NodeUnreachable", &node);
+    let partial = site.expect(&format!("status a --kubeconfig={}", viewer.display()), 0, "").stdout();
+    assert!(partial.contains("held by the pod p") && partial.contains("lockclaims, nodes, pods"), "{partial}");
+    site.paste(commands.last().unwrap());
+    assert!(site.status("a").holders.is_empty());
+    site.must(&format!("delete node {node}"));
 }

@@ -52,54 +52,55 @@ fn has_held(status: &Ledger, name: &str) -> bool {
     status.history.iter().any(|past| past.name == name)
 }
 
-live! {
-    fn a_stale_grant_misses_a_claim_that_reuses_the_name() {
-        let site = busy_site();
-        site.claim("c", json!({"lock": "a"}));
-        until_queued(&site, "c");
-        let _operator = half_blind_operator(&site, "pods");
-        // With the revision of the old claim, only the UID tells the two apart.
-        let patch = json!({"status": {"revision": site.claim_status("c").revision}});
-        site.delete::<LockClaim>("c");
-        site.claim("c", json!({"lock": "a"}));
-        site.must(&format!("patch dclaim/c --subresource=status --type=merge --patch={patch}"));
-        let untouched = site.claim_status("c");
+#[apply(live)]
+fn a_stale_grant_misses_a_claim_that_reuses_the_name() {
+    let site = busy_site();
+    site.claim("c", json!({"lock": "a"}));
+    until_queued(&site, "c");
+    let _operator = half_blind_operator(&site, "pods");
+    // With the revision of the old claim, only the UID tells the two apart.
+    let patch = json!({"status": {"revision": site.claim_status("c").revision}});
+    site.delete::<LockClaim>("c");
+    site.claim("c", json!({"lock": "a"}));
+    site.must(&format!("patch dclaim/c --subresource=status --type=merge --patch={patch}"));
+    let untouched = site.claim_status("c");
 
-        site.lock("a", json!({}));
-        eventually("the grant is sent", || has_held(&site.status("a"), "c") || site.claim_status("c") != untouched);
-        assert_eq!(site.claim_status("c"), untouched);
-    }
+    site.lock("a", json!({}));
+    eventually("the grant is sent", || has_held(&site.status("a"), "c") || site.claim_status("c") != untouched);
+    assert_eq!(site.claim_status("c"), untouched);
+}
 
-    fn a_stale_deletion_misses_a_claim_that_reuses_the_name() {
-        let site = busy_site();
-        let claim = gated_pod(&site);
-        until_queued(&site, &claim);
-        let _operator = half_blind_operator(&site, "pods");
-        site.delete::<LockClaim>(&claim);
-        site.claim(&claim, json!({"lock": "other"}));
+#[apply(live)]
+fn a_stale_deletion_misses_a_claim_that_reuses_the_name() {
+    let site = busy_site();
+    let claim = gated_pod(&site);
+    until_queued(&site, &claim);
+    let _operator = half_blind_operator(&site, "pods");
+    site.delete::<LockClaim>(&claim);
+    site.claim(&claim, json!({"lock": "other"}));
 
-        site.delete::<Pod>("p");
-        site.until("a", |status| status.waiting == Some(0));
-        // Claims that are left over are deleted before the finalizer comes off.
-        site.delete::<DistributedLock>("a");
-        eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
-        assert!(site.get::<LockClaim>(&claim).is_some());
-    }
+    site.delete::<Pod>("p");
+    site.until("a", |status| status.waiting == Some(0));
+    // Claims that are left over are deleted before the finalizer comes off.
+    site.delete::<DistributedLock>("a");
+    eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
+    assert!(site.get::<LockClaim>(&claim).is_some());
+}
 
-    fn a_stale_grant_misses_a_pod_that_reuses_the_name() {
-        let site = busy_site();
-        until_queued(&site, &gated_pod(&site));
-        let _operator = half_blind_operator(&site, "dclaim");
-        site.delete::<Pod>("p");
-        gated_pod(&site);
-        let is_admitted = || site.get::<Pod>("p").unwrap().annotations().contains_key(annotation::FENCING_TOKEN);
+#[apply(live)]
+fn a_stale_grant_misses_a_pod_that_reuses_the_name() {
+    let site = busy_site();
+    until_queued(&site, &gated_pod(&site));
+    let _operator = half_blind_operator(&site, "dclaim");
+    site.delete::<Pod>("p");
+    gated_pod(&site);
+    let is_admitted = || site.get::<Pod>("p").unwrap().annotations().contains_key(annotation::FENCING_TOKEN);
 
-        site.lock("a", json!({}));
-        // Only the refusal of its write can tell the operator that the old pod has gone.
-        let is_missed = |status: Ledger| {
-            has_held(&status, "p") || status.holders.iter().any(|holder| holder.stopping.as_deref() == Some("PodGone"))
-        };
-        eventually("the grant is sent", || is_missed(site.status("a")) || is_admitted());
-        assert!(!is_admitted());
-    }
+    site.lock("a", json!({}));
+    // Only the refusal of its write can tell the operator that the old pod has gone.
+    let is_missed = |status: Ledger| {
+        has_held(&status, "p") || status.holders.iter().any(|holder| holder.stopping.as_deref() == Some("PodGone"))
+    };
+    eventually("the grant is sent", || is_missed(site.status("a")) || is_admitted());
+    assert!(!is_admitted());
 }

@@ -37,35 +37,35 @@ fn finish(site: &Site, contenders: &mut [Contender]) {
     contenders.iter_mut().for_each(|contender| contender.assert_exits(0));
 }
 
-live! {
-    fn thirty_contenders_on_three_places_reach_three_at_once_and_never_four() {
-        let site = Site::new();
-        site.lock("a", json!({"holderPolicy": {"maxHolders": 3}}));
-        let mut contenders: Vec<_> = (0..30).map(|number| take_turn(&site, "worker", &number.to_string(), &[])).collect();
-        site.until("a", |status| status.waiting == Some(27));
-        eventually("three are at work", || company(&site).len() >= 3);
-        finish(&site, &mut contenders);
-        let company = company(&site);
-        assert_eq!((company.len(), company.iter().map(Vec::len).max()), (30, Some(3)), "{company:?}");
-    }
+#[apply(live)]
+fn thirty_contenders_on_three_places_reach_three_at_once_and_never_four() {
+    let site = Site::new();
+    site.lock("a", json!({"holderPolicy": {"maxHolders": 3}}));
+    let mut contenders: Vec<_> = (0..30).map(|number| take_turn(&site, "worker", &number.to_string(), &[])).collect();
+    site.until("a", |status| status.waiting == Some(27));
+    eventually("three are at work", || company(&site).len() >= 3);
+    finish(&site, &mut contenders);
+    let company = company(&site);
+    assert_eq!((company.len(), company.iter().map(Vec::len).max()), (30, Some(3)), "{company:?}");
+}
 
-    fn readers_overlap_each_other_and_never_a_writer_whom_only_priority_overtakes() {
-        let site = Site::new();
-        site.lock("a", json!({}));
-        let mut contenders = Vec::from(["r1", "r2", "r3"].map(|name| take_turn(&site, "reader", name, &["-s"])));
-        eventually("three read together", || company(&site).len() == 3);
-        for (waiting, (kind, name, flags)) in (1..).zip([
-            ("writer", "last", &["--priority", "-1"][..]),
-            ("writer", "first", &[]),
-            ("reader", "late", &["--shared"]),
-            ("writer", "urgent", &["--priority=5"]),
-        ]) {
-            contenders.push(take_turn(&site, kind, name, flags));
-            site.until("a", |status| status.waiting == Some(waiting));
-        }
-        finish(&site, &mut contenders);
-        let company = company(&site);
-        assert_eq!(company[2].len(), 3);
-        assert_eq!(company[3..], [["writer urgent"], ["writer first"], ["reader late"], ["writer last"]]);
+#[apply(live)]
+fn readers_overlap_each_other_and_never_a_writer_whom_only_priority_overtakes() {
+    let site = Site::new();
+    site.lock("a", json!({}));
+    let mut contenders = Vec::from(["r1", "r2", "r3"].map(|name| take_turn(&site, "reader", name, &["-s"])));
+    eventually("three read together", || company(&site).len() == 3);
+    for (waiting, (kind, name, flags)) in (1..).zip([
+        ("writer", "last", &["--priority", "-1"][..]),
+        ("writer", "first", &[]),
+        ("reader", "late", &["--shared"]),
+        ("writer", "urgent", &["--priority=5"]),
+    ]) {
+        contenders.push(take_turn(&site, kind, name, flags));
+        site.until("a", |status| status.waiting == Some(waiting));
     }
+    finish(&site, &mut contenders);
+    let company = company(&site);
+    assert_eq!(company[2].len(), 3);
+    assert_eq!(company[3..], [["writer urgent"], ["writer first"], ["reader late"], ["writer last"]]);
 }

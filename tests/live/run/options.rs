@@ -17,142 +17,161 @@ fn assert_refused(mut run: Contender, code: i32, words: &str) {
     assert_eq!(run.stdout(), "");
 }
 
-live! {
-    fn the_command_has_the_output_and_the_exit_code() {
-        let site = site(30);
-        let mut run = site.run(&["a", "--no-wait"], "echo $DISTLOCK_NAME; exit 7");
-        run.assert_exits(7);
-        assert_eq!((run.stdout(), run.stderr()), ("a\n".into(), String::new()));
-        site.run(&["a"], "kill -SEGV $$").assert_exits(139);
+#[apply(live)]
+fn the_command_has_the_output_and_the_exit_code() {
+    let site = site(30);
+    let mut run = site.run(&["a", "--no-wait"], "echo $DISTLOCK_NAME; exit 7");
+    run.assert_exits(7);
+    assert_eq!((run.stdout(), run.stderr()), ("a\n".into(), String::new()));
+    site.run(&["a"], "kill -SEGV $$").assert_exits(139);
 
-        let direct = |words: &[&str]| site.spawn(site.distlock("run", &["a", "--no-wait", "--"]).args(words));
-        assert_refused(direct(&["no-such-program"]), 127, "no-such-program");
-        assert_refused(direct(&["/etc/passwd"]), 126, "Permission denied");
-        let mut verbatim = direct(&["printf", "%s|", "$HOME; x", "", "-n", "é\n"]);
-        verbatim.assert_exits(0);
-        assert_eq!(verbatim.stdout(), "$HOME; x||-n|é\n|");
-    }
+    let direct = |words: &[&str]| site.spawn(site.distlock("run", &["a", "--no-wait", "--"]).args(words));
+    assert_refused(direct(&["no-such-program"]), 127, "no-such-program");
+    assert_refused(direct(&["/etc/passwd"]), 126, "Permission denied");
+    let mut verbatim = direct(&["printf", "%s|", "$HOME; x", "", "-n", "é\n"]);
+    verbatim.assert_exits(0);
+    assert_eq!(verbatim.stdout(), "$HOME; x||-n|é\n|");
+}
 
-    fn a_busy_lock_names_its_holder() {
-        let site = site(30);
-        let mut holder = site.run(&["a", "--holder", "nightly \"backup\""], HOLD);
-        holder.token();
-        assert_eq!(site.status("a").holder.as_deref(), Some("nightly \"backup\""));
-        assert_refused(site.run(&["a", "--no-wait"], "echo ran"), 75, "nightly");
-        assert_refused(site.run(&["a", "-w", "0.3", "-E", "9"], "echo ran"), 9, "nightly");
-        assert_refused(site.run(&["a", "--timeout=300ms", "-E", "0"], "echo ran"), 0, "is busy");
+#[apply(live)]
+fn a_busy_lock_names_its_holder() {
+    let site = site(30);
+    let mut holder = site.run(&["a", "--holder", "nightly \"backup\""], HOLD);
+    holder.token();
+    assert_eq!(site.status("a").holder.as_deref(), Some("nightly \"backup\""));
+    assert_refused(site.run(&["a", "--no-wait"], "echo ran"), 75, "nightly");
+    assert_refused(site.run(&["a", "-w", "0.3", "-E", "9"], "echo ran"), 9, "nightly");
+    assert_refused(site.run(&["a", "--timeout=300ms", "-E", "0"], "echo ran"), 0, "is busy");
 
-        let (mut quitter, mut waiter) = (site.contend("a"), site.run(&["a", "-w", "2m"], "echo ran"));
-        eventually("both say who holds", || [&quitter, &waiter].iter().all(|it| it.stderr().contains("nightly")));
-        assert!(waiter.stderr().contains("(since 20"), "{}", waiter.stderr());
-        assert_refused(site.run(&["a", "--no-wait"], "echo ran"), 75, "distlock status a");
-        quitter.signal(Signal::SIGTERM);
-        quitter.assert_exits(143);
-        site.until("a", |status| status.waiting == Some(1));
-        holder.finish();
-        waiter.assert_exits(0);
-        assert_eq!((waiter.stdout().as_str(), waiter.stderr().lines().count()), ("ran\n", 1));
-    }
+    let (mut quitter, mut waiter) = (site.contend("a"), site.run(&["a", "-w", "2m"], "echo ran"));
+    eventually("both say who holds", || [&quitter, &waiter].iter().all(|it| it.stderr().contains("nightly")));
+    assert!(waiter.stderr().contains("(since 20"), "{}", waiter.stderr());
+    assert_refused(site.run(&["a", "--no-wait"], "echo ran"), 75, "distlock status a");
+    quitter.signal(Signal::SIGTERM);
+    quitter.assert_exits(143);
+    site.until("a", |status| status.waiting == Some(1));
+    holder.finish();
+    waiter.assert_exits(0);
+    assert_eq!((waiter.stdout().as_str(), waiter.stderr().lines().count()), ("ran\n", 1));
+}
 
-    fn a_missing_lock_is_an_error_unless_it_may_be_created() {
-        let site = Site::new();
-        assert_refused(site.run(&["typo"], "echo ran"), 66, "--create");
-        assert!(site.get::<DistributedLock>("typo").is_none());
-        let mut racers = [(); 4].map(|()| site.run(&["new", "--create"], "mkdir busy && rmdir busy"));
-        racers.iter_mut().for_each(|racer| racer.assert_exits(0));
-        site.run(&["newer", "--create", "--no-wait"], "true").assert_exits(0);
-    }
+#[apply(live)]
+fn a_missing_lock_is_an_error_unless_it_may_be_created() {
+    let site = Site::new();
+    assert_refused(site.run(&["typo"], "echo ran"), 66, "--create");
+    assert!(site.get::<DistributedLock>("typo").is_none());
+    let mut racers = [(); 4].map(|()| site.run(&["new", "--create"], "mkdir busy && rmdir busy"));
+    racers.iter_mut().for_each(|racer| racer.assert_exits(0));
+    site.run(&["newer", "--create", "--no-wait"], "true").assert_exits(0);
+}
 
-    fn each_part_that_does_not_answer_is_named() {
-        let site = Site::without_operator(&CLUSTER);
-        let closed = Proxy::start(CLUSTER.port()).unwrap();
-        closed.set(Mode::Refuse);
-        let kubeconfig = CLUSTER.kubeconfig_via(closed.port()).unwrap();
-        let kubeconfig = kubeconfig.to_str().unwrap();
-        site.lock("a", json!({}));
-        site.lock("down", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", closed.port())}}}));
+#[apply(live)]
+fn each_part_that_does_not_answer_is_named() {
+    let site = Site::without_operator(&CLUSTER);
+    let closed = Proxy::start(CLUSTER.port()).unwrap();
+    closed.set(Mode::Refuse);
+    let kubeconfig = CLUSTER.kubeconfig_via(closed.port()).unwrap();
+    let kubeconfig = kubeconfig.to_str().unwrap();
+    site.lock("a", json!({}));
+    site.lock("down", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", closed.port())}}}));
 
-        assert_refused(site.run(&["a", "-w", "2"], "echo ran"), 69, "operator is not answering");
-        assert_refused(site.run(&["a", "-w", "2", "--kubeconfig", kubeconfig], "echo ran"), 69, "API server is not answering");
-        assert_refused(site.run(&["a", "--kubeconfig", "missing"], "echo ran"), 69, "missing");
-        assert_refused(site.run(&["a", "--context", "other"], "echo ran"), 69, "other");
-        site.start_operator(|_| {});
-        site.until_reason("down", "Ready", "StoreUnreachable");
-        assert_refused(site.run(&["down", "-w", "2"], "echo ran"), 69, "store is not ready");
+    assert_refused(site.run(&["a", "-w", "2"], "echo ran"), 69, "operator is not answering");
+    assert_refused(
+        site.run(&["a", "-w", "2", "--kubeconfig", kubeconfig], "echo ran"),
+        69,
+        "API server is not answering",
+    );
+    assert_refused(site.run(&["a", "--kubeconfig", "missing"], "echo ran"), 69, "missing");
+    assert_refused(site.run(&["a", "--context", "other"], "echo ran"), 69, "other");
+    site.start_operator(|_| {});
+    site.until_reason("down", "Ready", "StoreUnreachable");
+    assert_refused(site.run(&["down", "-w", "2"], "echo ran"), 69, "store is not ready");
 
-        let mut patient = site.run(&["a", "--kubeconfig", kubeconfig], "true");
-        eventually("it says why it waits", || patient.stderr().contains("service mesh"));
-        closed.set(Mode::Forward);
-        patient.assert_exits(0);
-    }
+    let mut patient = site.run(&["a", "--kubeconfig", kubeconfig], "true");
+    eventually("it says why it waits", || patient.stderr().contains("service mesh"));
+    closed.set(Mode::Forward);
+    patient.assert_exits(0);
+}
 
-    fn a_silent_store_is_not_taken_for_a_silent_operator() {
-        let (site, store) = (Site::new(), Proxy::start(CLUSTER.port()).unwrap());
-        store.set(Mode::Swallow);
-        site.lock("a", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
-        site.until_reason("a", "Ready", "StoreUnreachable");
-        // As it is while it waits for the store.
-        site.operator().freeze().unwrap();
-        assert_refused(site.run(&["a", "-w", "2"], "echo ran"), 69, "store is not ready");
-    }
+#[apply(live)]
+fn a_silent_store_is_not_taken_for_a_silent_operator() {
+    let (site, store) = (Site::new(), Proxy::start(CLUSTER.port()).unwrap());
+    store.set(Mode::Swallow);
+    site.lock("a", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
+    site.until_reason("a", "Ready", "StoreUnreachable");
+    // As it is while it waits for the store.
+    site.operator().freeze().unwrap();
+    assert_refused(site.run(&["a", "-w", "2"], "echo ran"), 69, "store is not ready");
+}
 
-    fn a_credential_plugin_that_hangs_holds_up_neither_the_timeout_nor_a_signal() {
-        let site = Site::without_operator(&CLUSTER);
-        let script = "echo $$ >plugin; while kill -0 $PPID; do sleep 0.1; done";
-        let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
-        let flag = format!("--kubeconfig={}", site.kubeconfig_as(json!({"exec": plugin})).display());
-        let mut patient = site.run(&["a", &flag], "echo ran");
-        eventually("the plugin runs", || site.folder.path().join("plugin").exists());
-        patient.signal(Signal::SIGTERM);
-        patient.assert_exits(143);
-        assert_refused(site.run(&["a", "-w", "1", &flag], "echo ran"), 69, "credential plugin");
-    }
+#[apply(live)]
+fn a_credential_plugin_that_hangs_holds_up_neither_the_timeout_nor_a_signal() {
+    let site = Site::without_operator(&CLUSTER);
+    let script = "echo $$ >plugin; while kill -0 $PPID; do sleep 0.1; done";
+    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
+    let flag = format!("--kubeconfig={}", site.kubeconfig_as(json!({"exec": plugin})).display());
+    let mut patient = site.run(&["a", &flag], "echo ran");
+    eventually("the plugin runs", || site.folder.path().join("plugin").exists());
+    patient.signal(Signal::SIGTERM);
+    patient.assert_exits(143);
+    assert_refused(site.run(&["a", "-w", "1", &flag], "echo ran"), 69, "credential plugin");
+}
 
-    fn a_quota_and_a_namespace_that_is_going_are_not_blamed_on_rbac() {
-        let site = Site::without_operator(&CLUSTER);
-        site.lock("a", json!({}));
-        let none = json!({"count/lockclaims.distlock.dev": "0"});
-        site.must("create quota claims --hard=count/lockclaims.distlock.dev=0");
-        site.must(&format!("patch quota claims --subresource=status --patch={}", json!({"status": {"hard": none, "used": none}})));
-        let claim = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "metadata": {"name": "c"}, "spec": {"lock": "a"}});
-        let until_admission_says = |words: &str| eventually(words, || {
+#[apply(live)]
+fn a_quota_and_a_namespace_that_is_going_are_not_blamed_on_rbac() {
+    let site = Site::without_operator(&CLUSTER);
+    site.lock("a", json!({}));
+    let none = json!({"count/lockclaims.distlock.dev": "0"});
+    site.must("create quota claims --hard=count/lockclaims.distlock.dev=0");
+    site.must(&format!(
+        "patch quota claims --subresource=status --patch={}",
+        json!({"status": {"hard": none, "used": none}})
+    ));
+    let claim = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "metadata": {"name": "c"}, "spec": {"lock": "a"}});
+    let until_admission_says = |words: &str| {
+        eventually(words, || {
             let output = site.kubectl(&["create", "--dry-run=server", "--filename=-"], &claim.to_string());
             String::from_utf8_lossy(&output.stderr).contains(words)
-        });
-        until_admission_says("exceeded quota");
-        assert_refused(site.run(&["a"], "echo ran"), 69, "ResourceQuota");
-        site.must(&format!("delete namespace {} --wait=false", site.namespace));
-        until_admission_says("being terminated");
-        assert_refused(site.run(&["a", "--create"], "echo ran"), 66, "namespace is being deleted");
-    }
+        })
+    };
+    until_admission_says("exceeded quota");
+    assert_refused(site.run(&["a"], "echo ran"), 69, "ResourceQuota");
+    site.must(&format!("delete namespace {} --wait=false", site.namespace));
+    until_admission_says("being terminated");
+    assert_refused(site.run(&["a", "--create"], "echo ran"), 66, "namespace is being deleted");
+}
 
-    fn a_nested_command_that_the_hold_does_not_cover_is_refused() {
-        let site = site(30);
-        let nested = |outer: &[&str], inner: &str| site.run(outer, &format!("{DISTLOCK} -n {} {inner}", site.namespace));
-        assert_refused(nested(&["a", "-s"], "run a -- echo ran"), 2, "only shares");
-        assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 2, "--once");
-        assert_refused(nested(&["a"], "acquire a --ttl 1"), 2, "enclosing");
-        nested(&["a", "-s"], "run a -s -- sh -c 'exit 3'").assert_exits(3);
-        nested(&["a", "--once", "v1"], "run a -s --once v1 -- touch ran").assert_exits(0);
-        assert!(site.folder.path().join("ran").exists());
-        assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 0, "succeeded already");
-    }
+#[apply(live)]
+fn a_nested_command_that_the_hold_does_not_cover_is_refused() {
+    let site = site(30);
+    let nested = |outer: &[&str], inner: &str| site.run(outer, &format!("{DISTLOCK} -n {} {inner}", site.namespace));
+    assert_refused(nested(&["a", "-s"], "run a -- echo ran"), 2, "only shares");
+    assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 2, "--once");
+    assert_refused(nested(&["a"], "acquire a --ttl 1"), 2, "enclosing");
+    nested(&["a", "-s"], "run a -s -- sh -c 'exit 3'").assert_exits(3);
+    nested(&["a", "--once", "v1"], "run a -s --once v1 -- touch ran").assert_exits(0);
+    assert!(site.folder.path().join("ran").exists());
+    assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 0, "succeeded already");
+}
 
-    fn a_nested_run_joins_the_hold_and_a_copied_environment_does_not() {
-        let site = site(30);
-        site.lock("b", json!({}));
-        let run = |lock: &str| format!("{DISTLOCK} run -n {} --no-wait {lock} --", site.namespace);
-        let inner = format!("{} {} sh -c 'echo $DISTLOCK_NAME $DISTLOCK_FENCING_TOKEN; exit 3'", run("b"), run("a"));
-        let mut outer = site.run(&["a"], &format!("{inner} >inner; echo $? $DISTLOCK_FENCING_TOKEN; echo $DISTLOCK_HOLDS >holds; exec cat"));
-        assert_eq!(outer.numbers()[0], 3);
-        let read = |name| fs::read_to_string(site.folder.path().join(name)).unwrap_or_default();
-        assert_eq!(read("inner"), format!("a {}\n", outer.token()));
+#[apply(live)]
+fn a_nested_run_joins_the_hold_and_a_copied_environment_does_not() {
+    let site = site(30);
+    site.lock("b", json!({}));
+    let run = |lock: &str| format!("{DISTLOCK} run -n {} --no-wait {lock} --", site.namespace);
+    let inner = format!("{} {} sh -c 'echo $DISTLOCK_NAME $DISTLOCK_FENCING_TOKEN; exit 3'", run("b"), run("a"));
+    let mut outer = site.run(
+        &["a"],
+        &format!("{inner} >inner; echo $? $DISTLOCK_FENCING_TOKEN; echo $DISTLOCK_HOLDS >holds; exec cat"),
+    );
+    assert_eq!(outer.numbers()[0], 3);
+    let read = |name| fs::read_to_string(site.folder.path().join(name)).unwrap_or_default();
+    assert_eq!(read("inner"), format!("a {}\n", outer.token()));
 
-        eventually("the variable is written", || read("holds").ends_with('\n'));
-        let mut stranger = site.distlock("run", &["a", "--no-wait", "--", "echo", "ran"]);
-        assert_refused(site.spawn(stranger.env("DISTLOCK_HOLDS", read("holds"))), 75, "is busy");
-        outer.finish();
-    }
+    eventually("the variable is written", || read("holds").ends_with('\n'));
+    let mut stranger = site.distlock("run", &["a", "--no-wait", "--", "echo", "ran"]);
+    assert_refused(site.spawn(stranger.env("DISTLOCK_HOLDS", read("holds"))), 75, "is busy");
+    outer.finish();
 }
 
 #[test]

@@ -37,99 +37,110 @@ fn guard(family: &Contender) -> Pid {
     Pid::from_raw(family.numbers()[0] as i32)
 }
 
-live! {
-    fn not_when_the_command_ends() {
-        assert_nothing_outlives(|_, family| family.finish());
-    }
+#[apply(live)]
+fn not_when_the_command_ends() {
+    assert_nothing_outlives(|_, family| family.finish());
+}
 
-    fn not_when_the_claim_is_deleted() {
-        let delete = |site: &Site, _: &mut _| site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
-        assert_nothing_outlives(delete).assert_exits(76);
-    }
+#[apply(live)]
+fn not_when_the_claim_is_deleted() {
+    let delete = |site: &Site, _: &mut _| site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
+    assert_nothing_outlives(delete).assert_exits(76);
+}
 
-    fn not_when_distlock_is_killed() {
-        assert_nothing_outlives(|_, family| family.signal(Signal::SIGKILL));
-    }
+#[apply(live)]
+fn not_when_distlock_is_killed() {
+    assert_nothing_outlives(|_, family| family.signal(Signal::SIGKILL));
+}
 
-    fn not_when_its_process_group_is_killed() {
-        assert_nothing_outlives(|_, family| killpg(family.pid(), Signal::SIGKILL).unwrap());
-    }
+#[apply(live)]
+fn not_when_its_process_group_is_killed() {
+    assert_nothing_outlives(|_, family| killpg(family.pid(), Signal::SIGKILL).unwrap());
+}
 
-    fn not_when_its_process_group_is_stopped() {
-        let mut family = assert_nothing_outlives(|_, family| killpg(family.pid(), Signal::SIGSTOP).unwrap());
-        family.signal(Signal::SIGCONT);
-        family.assert_exits(76);
-    }
+#[apply(live)]
+fn not_when_its_process_group_is_stopped() {
+    let mut family = assert_nothing_outlives(|_, family| killpg(family.pid(), Signal::SIGSTOP).unwrap());
+    family.signal(Signal::SIGCONT);
+    family.assert_exits(76);
+}
 
-    fn not_when_distlock_alone_is_stopped() {
-        let mut family = assert_nothing_outlives(|_, family| family.signal(Signal::SIGSTOP));
-        family.signal(Signal::SIGCONT);
-        family.assert_exits(76);
-    }
+#[apply(live)]
+fn not_when_distlock_alone_is_stopped() {
+    let mut family = assert_nothing_outlives(|_, family| family.signal(Signal::SIGSTOP));
+    family.signal(Signal::SIGCONT);
+    family.assert_exits(76);
+}
 
-    fn not_when_the_guard_is_killed() {
-        assert_nothing_outlives(|_, family| kill(guard(family), Signal::SIGKILL).unwrap()).assert_exits(76);
-    }
+#[apply(live)]
+fn not_when_the_guard_is_killed() {
+    assert_nothing_outlives(|_, family| kill(guard(family), Signal::SIGKILL).unwrap()).assert_exits(76);
+}
 
-    fn not_when_the_guard_is_stopped_and_the_lock_is_lost() {
-        let strike = |site: &Site, family: &mut Contender| {
-            kill(guard(family), Signal::SIGSTOP).unwrap();
-            site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
-        };
-        assert_nothing_outlives(strike).assert_exits(76);
-    }
-
-    fn signals_are_forwarded_and_the_lock_is_kept_until_the_command_ends() {
-        let site = site(4);
-        let script = "for s in HUP USR1 TERM; do trap \"echo $s\" $s; done; echo $$; until [ -e done ]; do sleep 0.05; done; exit 5";
-        let mut holder = site.run(&["a"], script);
-        holder.numbers();
-        let waiter = site.contend("a");
-        for (signal, name) in [(Signal::SIGHUP, "HUP"), (Signal::SIGUSR1, "USR1"), (Signal::SIGTERM, "TERM")] {
-            holder.signal(signal);
-            eventually("the command has it", || holder.stdout().contains(name));
-        }
-        site.until_renewed("a", 5);
-        assert!(!waiter.has_started());
-        fs::write(site.folder.path().join("done"), "").unwrap();
-        holder.assert_exits(5);
-        waiter.token();
-    }
-
-    fn a_lost_lock_first_asks_politely() {
-        let site = site(30);
-        let mut holder = site.run(&["a"], "trap 'echo tidied; exit 0' TERM; echo $$; sleep 600 & wait");
-        holder.numbers();
+#[apply(live)]
+fn not_when_the_guard_is_stopped_and_the_lock_is_lost() {
+    let strike = |site: &Site, family: &mut Contender| {
+        kill(guard(family), Signal::SIGSTOP).unwrap();
         site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
-        holder.assert_exits(76);
-        assert!(holder.stdout().contains("tidied"));
-    }
+    };
+    assert_nothing_outlives(strike).assert_exits(76);
+}
 
-    fn pidof_finds_distlock_but_not_its_guard() {
-        let site = site(30);
-        // As a user with no capabilities, who sees no process but these.
+#[apply(live)]
+fn signals_are_forwarded_and_the_lock_is_kept_until_the_command_ends() {
+    let site = site(4);
+    let script =
+        "for s in HUP USR1 TERM; do trap \"echo $s\" $s; done; echo $$; until [ -e done ]; do sleep 0.05; done; exit 5";
+    let mut holder = site.run(&["a"], script);
+    holder.numbers();
+    let waiter = site.contend("a");
+    for (signal, name) in [(Signal::SIGHUP, "HUP"), (Signal::SIGUSR1, "USR1"), (Signal::SIGTERM, "TERM")] {
+        holder.signal(signal);
+        eventually("the command has it", || holder.stdout().contains(name));
+    }
+    site.until_renewed("a", 5);
+    assert!(!waiter.has_started());
+    fs::write(site.folder.path().join("done"), "").unwrap();
+    holder.assert_exits(5);
+    waiter.token();
+}
+
+#[apply(live)]
+fn a_lost_lock_first_asks_politely() {
+    let site = site(30);
+    let mut holder = site.run(&["a"], "trap 'echo tidied; exit 0' TERM; echo $$; sleep 600 & wait");
+    holder.numbers();
+    site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
+    holder.assert_exits(76);
+    assert!(holder.stdout().contains("tidied"));
+}
+
+#[apply(live)]
+fn pidof_finds_distlock_but_not_its_guard() {
+    let site = site(30);
+    // As a user with no capabilities, who sees no process but these.
+    let mut command = Command::new("unshare");
+    site.cluster.aim(&mut command);
+    command.args(["--user", "--map-user=1000", "--map-group=1000", "--pid", "--kill-child", "--mount-proc"]);
+    let mut run = site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "pidof", "distlock"]));
+    run.assert_exits(0);
+    assert_eq!(run.numbers(), [1]);
+}
+
+#[apply(live)]
+fn it_works_as_pid_1() {
+    let site = site(30);
+    // Without its own /proc, the numbers there are those of the namespace outside.
+    for proc in [&["--mount-proc"][..], &[]] {
         let mut command = Command::new("unshare");
         site.cluster.aim(&mut command);
-        command.args(["--user", "--map-user=1000", "--map-group=1000", "--pid", "--kill-child", "--mount-proc"]);
-        let mut run = site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "pidof", "distlock"]));
-        run.assert_exits(0);
-        assert_eq!(run.numbers(), [1]);
-    }
-
-    fn it_works_as_pid_1() {
-        let site = site(30);
-        // Without its own /proc, the numbers there are those of the namespace outside.
-        for proc in [&["--mount-proc"][..], &[]] {
-            let mut command = Command::new("unshare");
-            site.cluster.aim(&mut command);
-            command.args(["--user", "--map-root-user", "--pid", "--kill-child"]).args(proc);
-            let script = "(trap 'echo left; exit' TERM; echo $$; sleep 600 & wait) & exec sleep 600";
-            let mut run = site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "sh", "-c", script]));
-            assert!(run.numbers()[0] < 20);
-            let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-            kill(Pid::from_raw(children.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
-            run.assert_exits(143);
-            assert!(run.stdout().contains("left"), "{}", run.stdout());
-        }
+        command.args(["--user", "--map-root-user", "--pid", "--kill-child"]).args(proc);
+        let script = "(trap 'echo left; exit' TERM; echo $$; sleep 600 & wait) & exec sleep 600";
+        let mut run = site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "sh", "-c", script]));
+        assert!(run.numbers()[0] < 20);
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
+        kill(Pid::from_raw(children.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
+        run.assert_exits(143);
+        assert!(run.stdout().contains("left"), "{}", run.stdout());
     }
 }

@@ -19,50 +19,48 @@ const OUTAGE: Duration = Duration::from_secs(15);
 const IDLE_NEIGHBOURS: usize = 9;
 
 // Under 2 s of the lease are left in which to log in again and renew.
-live_alone! {
-    fn fifteen_seconds_without_any_store_disturb_no_holder() {
-        let subjects = [redis::subjects(), sql::subjects(), zookeeper::subjects(), memcached::subjects()];
-        let (site, mut proxies, mut locks) = (Site::new(), Vec::new(), Vec::new());
-        for (index, subject) in subjects.iter().flatten().enumerate() {
-            let first = proxies.len();
-            proxies.extend(subject.ports.iter().map(|port| Proxy::start(*port).unwrap()));
-            let backend = (subject.backend)(&proxies[first..].iter().map(Proxy::port).collect::<Vec<_>>());
-            let names: Vec<_> = (0..=IDLE_NEIGHBOURS).map(|number| format!("store-{index}-lock-{number}")).collect();
-            names.iter().for_each(|name| site.lock(name, json!({"backend": backend})));
-            names.iter().for_each(|name| _ = site.until_reason(name, READY, "StoreAnswers"));
-            locks.push(names[0].clone());
-        }
-        let mut holders: Vec<_> = locks.iter().map(|lock| site.hold(lock)).collect();
-
-        // The worst moment is just before a renewal is due, 7.5 s after the grant.
-        thread::sleep(Duration::from_secs(6));
-        proxies.iter().for_each(|proxy| proxy.set(Mode::Swallow));
-        let ends = Instant::now() + OUTAGE;
-        // By then a renewal that was under way has reached the status.
-        thread::sleep(OUTAGE / 2);
-        let expiries: Vec<_> = locks.iter().map(|lock| site.status(lock).expires_at).collect();
-        thread::sleep(ends.saturating_duration_since(Instant::now()));
-        proxies.iter().for_each(|proxy| proxy.set(Mode::Forward));
-
-        for (lock, expiry) in locks.iter().zip(expiries) {
-            let status = site.until(lock, |status| status.expires_at != expiry);
-            assert!(status.holders.first().is_some_and(|holder| holder.stopping.is_none()), "{lock}: {status:#?}");
-        }
-        holders.iter_mut().for_each(|holder| holder.finish());
+#[apply(live_alone)]
+fn fifteen_seconds_without_any_store_disturb_no_holder() {
+    let subjects = [redis::subjects(), sql::subjects(), zookeeper::subjects(), memcached::subjects()];
+    let (site, mut proxies, mut locks) = (Site::new(), Vec::new(), Vec::new());
+    for (index, subject) in subjects.iter().flatten().enumerate() {
+        let first = proxies.len();
+        proxies.extend(subject.ports.iter().map(|port| Proxy::start(*port).unwrap()));
+        let backend = (subject.backend)(&proxies[first..].iter().map(Proxy::port).collect::<Vec<_>>());
+        let names: Vec<_> = (0..=IDLE_NEIGHBOURS).map(|number| format!("store-{index}-lock-{number}")).collect();
+        names.iter().for_each(|name| site.lock(name, json!({"backend": backend})));
+        names.iter().for_each(|name| _ = site.until_reason(name, READY, "StoreAnswers"));
+        locks.push(names[0].clone());
     }
+    let mut holders: Vec<_> = locks.iter().map(|lock| site.hold(lock)).collect();
+
+    // The worst moment is just before a renewal is due, 7.5 s after the grant.
+    thread::sleep(Duration::from_secs(6));
+    proxies.iter().for_each(|proxy| proxy.set(Mode::Swallow));
+    let ends = Instant::now() + OUTAGE;
+    // By then a renewal that was under way has reached the status.
+    thread::sleep(OUTAGE / 2);
+    let expiries: Vec<_> = locks.iter().map(|lock| site.status(lock).expires_at).collect();
+    thread::sleep(ends.saturating_duration_since(Instant::now()));
+    proxies.iter().for_each(|proxy| proxy.set(Mode::Forward));
+
+    for (lock, expiry) in locks.iter().zip(expiries) {
+        let status = site.until(lock, |status| status.expires_at != expiry);
+        assert!(status.holders.first().is_some_and(|holder| holder.stopping.is_none()), "{lock}: {status:#?}");
+    }
+    holders.iter_mut().for_each(|holder| holder.finish());
 }
 
-live! {
-    fn the_api_server_takes_every_manifest_on_the_backends_page() {
-        let site = Site::without_operator(&CLUSTER);
-        let blocks = include_str!("../../../docs/backends.md").split("```yaml\n").skip(1);
-        let manifests: Vec<_> = blocks.map(|block| block.split_once("```").unwrap().0).collect();
-        for store in ["kubernetes", "redis", "redlock", "sql", "zookeeper", "memcached"] {
-            assert!(manifests.iter().any(|it| it.contains(&format!("\n    {store}:"))), "no manifest for {store}");
-        }
-        let apply = ["apply", "--dry-run=server", "--validate=strict", "--output=name", "--filename=-"];
-        let output = site.kubectl(&apply, &manifests.join("---\n"));
-        assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), manifests.len());
+#[apply(live)]
+fn the_api_server_takes_every_manifest_on_the_backends_page() {
+    let site = Site::without_operator(&CLUSTER);
+    let blocks = include_str!("../../../docs/backends.md").split("```yaml\n").skip(1);
+    let manifests: Vec<_> = blocks.map(|block| block.split_once("```").unwrap().0).collect();
+    for store in ["kubernetes", "redis", "redlock", "sql", "zookeeper", "memcached"] {
+        assert!(manifests.iter().any(|it| it.contains(&format!("\n    {store}:"))), "no manifest for {store}");
     }
+    let apply = ["apply", "--dry-run=server", "--validate=strict", "--output=name", "--filename=-"];
+    let output = site.kubectl(&apply, &manifests.join("---\n"));
+    assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), manifests.len());
 }

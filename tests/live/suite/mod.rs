@@ -73,6 +73,6 @@ macro_rules! conformance {
         conformance!(@cases $subject, lock: a_skewed_operator_neither_takes_early_nor_holds_late);
     };
     (@cases $subject:expr, $file:ident: $($case:ident)+) => {
-        live! { $(fn $case() { $crate::suite::$file::$case(&$subject) })+ }
+        $(live! { fn $case() { $crate::suite::$file::$case(&$subject) } })+
     };
 }

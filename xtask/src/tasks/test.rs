@@ -36,7 +36,7 @@ pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
 
     let mut command = super::cargo("test");
     command.args(["--workspace", "--no-fail-fast", "--"]).args(default_flags(args)).args(args);
-    command.args(obstacle.is_some().then_some("--skip=as_root::"));
+    command.args(obstacle.is_some().then_some("--skip=as_root"));
     die_with_this_thread(&mut command, Signal::SIGKILL);
     let status = command.status().context("cannot run cargo")?;
     warn();

@@ -107,60 +107,62 @@ fn announced_node() -> Subject {
 conformance!(conformance, SHARDS.subject(), [basics, restarts, two_clusters]);
 conformance!(behind_a_proxy, announced_node(), [proxied]);
 
-live! {
-    fn any_key_works_at_every_step_of_a_slots_move() {
-        let shards = Shards::start();
-        for (index, key) in ["a", "{b}c", "a{}b", "a}b", "a{b"].into_iter().enumerate() {
-            let rig = Rig { key: key.into(), ..Rig::new(&shards.subject()) };
-            let mut owner = rig.probe(LONG);
-            assert!(owner.takes());
-            let mut token = owner.token(1);
-
-            shards.move_slot(key, index % 2 == 0, || {
-                assert!(owner.keeps() && !rig.beside(&shards.subject()).probe(LONG).takes());
-                assert_eq!((owner.inspect().unwrap().occupant, owner.token(1)), (Occupant::Us, token + 1), "{key}");
-                token += 1;
-            });
-            owner.release().unwrap();
-            assert_eq!(owner.inspect().unwrap().occupant, Occupant::Nobody);
-        }
-    }
-
-    fn a_lock_changes_hands_at_every_step_of_a_slots_move() {
-        let (shards, site) = (Shards::start(), Site::new());
-        site.lock("a", json!({"backend": shards.subject().spec(), "key": "{a}b"}));
-        let mut holder = site.hold("a");
-        shards.move_slot("{a}b", false, || {
-            holder.finish();
-            let next = site.hold("a");
-            assert!(next.token() > holder.token());
-            holder = next;
-        });
-        holder.finish();
-    }
-
-    fn a_hold_follows_a_failover_though_the_only_listed_node_has_died() {
-        let settings = "cluster-node-timeout 3000\ncluster-replica-validity-factor 0";
-        let mut shards = Shards::with(|| settings.into());
-        shards.add_node(settings);
-        shards.wait_until_formed();
-        let (primary, replica) = (&shards.nodes[0], &shards.nodes[3]);
-        replica.query::<()>(&["CLUSTER", "REPLICATE", &id(primary)]);
-        primary.wait_for_replica(replica);
-
-        let rig = Rig { key: "b".into(), ..Rig::new(&shards.subject()) };
-        assert!(shards.slot(&rig.key) < SLOTS_PER_NODE);
+#[apply(live)]
+fn any_key_works_at_every_step_of_a_slots_move() {
+    let shards = Shards::start();
+    for (index, key) in ["a", "{b}c", "a{}b", "a}b", "a{b"].into_iter().enumerate() {
+        let rig = Rig { key: key.into(), ..Rig::new(&shards.subject()) };
         let mut owner = rig.probe(LONG);
-        owner.take();
-        let token = mint_patiently(&mut owner, 1);
-        primary.server.kill().unwrap();
+        assert!(owner.takes());
+        let mut token = owner.token(1);
 
-        assert_eq!(mint_patiently(&mut owner, 1), token + 1);
-        assert_eq!(replica.get(&rig.key), Some(owner.tenure.id.clone()));
+        shards.move_slot(key, index % 2 == 0, || {
+            assert!(owner.keeps() && !rig.beside(&shards.subject()).probe(LONG).takes());
+            assert_eq!((owner.inspect().unwrap().occupant, owner.token(1)), (Occupant::Us, token + 1), "{key}");
+            token += 1;
+        });
+        owner.release().unwrap();
+        assert_eq!(owner.inspect().unwrap().occupant, Occupant::Nobody);
     }
+}
 
-    fn a_node_given_as_a_server_is_explained() {
-        let rig = Rig { key: "a".into(), ..Rig::new(&SHARDS.nodes[0].subject()) };
-        assert!(rig.probe(LONG).inspect().unwrap_err().message.contains("under redis.cluster.urls"));
-    }
+#[apply(live)]
+fn a_lock_changes_hands_at_every_step_of_a_slots_move() {
+    let (shards, site) = (Shards::start(), Site::new());
+    site.lock("a", json!({"backend": shards.subject().spec(), "key": "{a}b"}));
+    let mut holder = site.hold("a");
+    shards.move_slot("{a}b", false, || {
+        holder.finish();
+        let next = site.hold("a");
+        assert!(next.token() > holder.token());
+        holder = next;
+    });
+    holder.finish();
+}
+
+#[apply(live)]
+fn a_hold_follows_a_failover_though_the_only_listed_node_has_died() {
+    let settings = "cluster-node-timeout 3000\ncluster-replica-validity-factor 0";
+    let mut shards = Shards::with(|| settings.into());
+    shards.add_node(settings);
+    shards.wait_until_formed();
+    let (primary, replica) = (&shards.nodes[0], &shards.nodes[3]);
+    replica.query::<()>(&["CLUSTER", "REPLICATE", &id(primary)]);
+    primary.wait_for_replica(replica);
+
+    let rig = Rig { key: "b".into(), ..Rig::new(&shards.subject()) };
+    assert!(shards.slot(&rig.key) < SLOTS_PER_NODE);
+    let mut owner = rig.probe(LONG);
+    owner.take();
+    let token = mint_patiently(&mut owner, 1);
+    primary.server.kill().unwrap();
+
+    assert_eq!(mint_patiently(&mut owner, 1), token + 1);
+    assert_eq!(replica.get(&rig.key), Some(owner.tenure.id.clone()));
+}
+
+#[apply(live)]
+fn a_node_given_as_a_server_is_explained() {
+    let rig = Rig { key: "a".into(), ..Rig::new(&SHARDS.nodes[0].subject()) };
+    assert!(rig.probe(LONG).inspect().unwrap_err().message.contains("under redis.cluster.urls"));
 }

@@ -19,12 +19,12 @@ fn take_turns_with_redis_py(subject: &Subject, kind: &str) {
     journal.assert_exclusive();
 }
 
-live! {
-    fn redis_py_takes_turns_with_us_on_one_server() {
-        take_turns_with_redis_py(&REDIS.subject(), "server");
-    }
+#[apply(live)]
+fn redis_py_takes_turns_with_us_on_one_server() {
+    take_turns_with_redis_py(&REDIS.subject(), "server");
+}
 
-    fn redis_py_takes_turns_with_us_on_a_cluster() {
-        take_turns_with_redis_py(&SHARDS.subject(), "cluster");
-    }
+#[apply(live)]
+fn redis_py_takes_turns_with_us_on_a_cluster() {
+    take_turns_with_redis_py(&SHARDS.subject(), "cluster");
 }

@@ -71,84 +71,89 @@ fn announced_primary() -> Subject {
 conformance!(conformance, SET.subject(), [basics, restarts, two_clusters]);
 conformance!(behind_a_proxy, announced_primary(), [proxied]);
 
-live! {
-    fn renewals_leave_a_deposed_primary_that_still_takes_writes() {
-        let (set, site) = (SentinelSet::start(PATIENT), Site::new());
-        site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 15}));
-        let mut holder = site.hold("a");
-        set.depose_primary();
+#[apply(live)]
+fn renewals_leave_a_deposed_primary_that_still_takes_writes() {
+    let (set, site) = (SentinelSet::start(PATIENT), Site::new());
+    site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 15}));
+    let mut holder = site.hold("a");
+    set.depose_primary();
 
-        let expiry = |server: &Redis| server.query::<i64>(&["PEXPIRETIME", "key"]);
-        site.until_renewed("a", 1);
-        let (old, new) = (expiry(&set.primary), expiry(&set.replica));
-        site.until_renewed("a", 2);
-        assert!(expiry(&set.primary) <= old && expiry(&set.replica) > new);
-        assert_eq!(set.primary.info("role"), "master");
-        holder.finish();
-        eventually("the key is released", || set.replica.get("key").is_none());
-    }
+    let expiry = |server: &Redis| server.query::<i64>(&["PEXPIRETIME", "key"]);
+    site.until_renewed("a", 1);
+    let (old, new) = (expiry(&set.primary), expiry(&set.replica));
+    site.until_renewed("a", 2);
+    assert!(expiry(&set.primary) <= old && expiry(&set.replica) > new);
+    assert_eq!(set.primary.info("role"), "master");
+    holder.finish();
+    eventually("the key is released", || set.replica.get("key").is_none());
+}
 
-    fn a_holder_whose_key_never_reached_the_new_primary_is_stopped() {
-        let (set, site) = (SentinelSet::start(PATIENT), Site::new());
-        set.primary.run("ACL SETUSER default -psync -sync");
-        set.primary.run("CLIENT KILL TYPE replica");
-        site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 15}));
-        let mut holder = site.hold("a");
-        let mut waiter = site.contend("a");
+#[apply(live)]
+fn a_holder_whose_key_never_reached_the_new_primary_is_stopped() {
+    let (set, site) = (SentinelSet::start(PATIENT), Site::new());
+    set.primary.run("ACL SETUSER default -psync -sync");
+    set.primary.run("CLIENT KILL TYPE replica");
+    site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 15}));
+    let mut holder = site.hold("a");
+    let mut waiter = site.contend("a");
 
-        set.depose_primary();
-        holder.assert_exits(76);
-        assert!(waiter.token() > holder.token());
-        assert!(set.replica.get("key").is_some());
-        waiter.finish();
-    }
+    set.depose_primary();
+    holder.assert_exits(76);
+    assert!(waiter.token() > holder.token());
+    assert!(set.replica.get("key").is_some());
+    waiter.finish();
+}
 
-    fn a_holder_outlives_a_killed_primary() {
-        let (set, site) = (SentinelSet::start(2000), Site::new());
-        site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 60}));
-        let mut holder = site.hold("a");
-        set.primary.server.kill().unwrap();
-        set.wait_for_failover();
+#[apply(live)]
+fn a_holder_outlives_a_killed_primary() {
+    let (set, site) = (SentinelSet::start(2000), Site::new());
+    site.lock("a", json!({"backend": set.subject().spec(), "key": "key", "leaseDurationSeconds": 60}));
+    let mut holder = site.hold("a");
+    set.primary.server.kill().unwrap();
+    set.wait_for_failover();
 
-        site.lock("b", json!({"backend": set.subject().spec(), "key": "key", "holderPolicy": {"holder": "rival"}}));
-        site.until_reason("b", ACQUIRED, "HeldElsewhere");
-        holder.finish();
-        site.until_reason("b", ACQUIRED, "Held");
-        assert!(site.status("b").fencing_token.unwrap().0 > holder.token());
-    }
+    site.lock("b", json!({"backend": set.subject().spec(), "key": "key", "holderPolicy": {"holder": "rival"}}));
+    site.until_reason("b", ACQUIRED, "HeldElsewhere");
+    holder.finish();
+    site.until_reason("b", ACQUIRED, "Held");
+    assert!(site.status("b").fencing_token.unwrap().0 > holder.token());
+}
 
-    fn an_older_epoch_is_believed_only_once_it_has_lasted() {
-        let (primary, deposed) = (Redis::start(), Redis::start());
-        let settings = format!("sentinel monitor locks 127.0.0.1 {} 1\nsentinel config-epoch locks 5", primary.port);
-        let sentinel = Redis::launch(Program::RedisServer, &settings, &["--sentinel"]);
-        let backend = json!({"redis": {"sentinel": {"urls": [sentinel.url()], "masterName": "locks"}}});
-        let mut owner = Rig::open(backend, Secrets::default()).unwrap().probe(LONG);
-        owner.take();
+#[apply(live)]
+fn an_older_epoch_is_believed_only_once_it_has_lasted() {
+    let (primary, deposed) = (Redis::start(), Redis::start());
+    let settings = format!("sentinel monitor locks 127.0.0.1 {} 1\nsentinel config-epoch locks 5", primary.port);
+    let sentinel = Redis::launch(Program::RedisServer, &settings, &["--sentinel"]);
+    let backend = json!({"redis": {"sentinel": {"urls": [sentinel.url()], "masterName": "locks"}}});
+    let mut owner = Rig::open(backend, Secrets::default()).unwrap().probe(LONG);
+    owner.take();
 
-        sentinel.run("SENTINEL REMOVE locks");
-        sentinel.run(&format!("SENTINEL MONITOR locks 127.0.0.1 {} 1", deposed.port));
-        assert!(owner.keeps());
-        eventually("it follows the Sentinel", || owner.renew() == Ok(Renewal::Lost));
-    }
+    sentinel.run("SENTINEL REMOVE locks");
+    sentinel.run(&format!("SENTINEL MONITOR locks 127.0.0.1 {} 1", deposed.port));
+    assert!(owner.keeps());
+    eventually("it follows the Sentinel", || owner.renew() == Ok(Renewal::Lost));
+}
 
-    fn half_of_the_sentinels_must_answer() {
-        let set = SentinelSet::start(PATIENT);
-        let mut owner = Rig::new(&set.subject()).probe(LONG);
-        let valid_for = owner.take();
-        set.sentinels[0].server.freeze().unwrap();
-        assert!(owner.keeps());
+#[apply(live)]
+fn half_of_the_sentinels_must_answer() {
+    let set = SentinelSet::start(PATIENT);
+    let mut owner = Rig::new(&set.subject()).probe(LONG);
+    let valid_for = owner.take();
+    set.sentinels[0].server.freeze().unwrap();
+    assert!(owner.keeps());
 
-        set.sentinels[1].server.kill().unwrap();
-        let fault = owner.renew().unwrap_err();
-        assert!(fault.message.contains("2 of the 3 Sentinels"), "{fault}");
-        set.sentinels[0].server.thaw().unwrap();
-        assert_eq!(poll(|| owner.renew().ok()), Some(Renewal::Held { valid_for }));
-    }
+    set.sentinels[1].server.kill().unwrap();
+    let fault = owner.renew().unwrap_err();
+    assert!(fault.message.contains("2 of the 3 Sentinels"), "{fault}");
+    set.sentinels[0].server.thaw().unwrap();
+    assert_eq!(poll(|| owner.renew().ok()), Some(Renewal::Held { valid_for }));
+}
 
-    fn a_wrong_name_or_a_sentinel_given_as_a_server_is_explained() {
-        let urls = urls(&ports(&SET.sentinels));
-        let fault = |backend, cause| assert_fault(json!({"redis": backend}), Secrets::default(), FaultKind::StoreRefused, cause);
-        fault(json!({"sentinel": {"urls": urls, "masterName": "other"}}), "check sentinel.masterName");
-        fault(json!({"url": urls[0]}), "under redis.sentinel.urls");
-    }
+#[apply(live)]
+fn a_wrong_name_or_a_sentinel_given_as_a_server_is_explained() {
+    let urls = urls(&ports(&SET.sentinels));
+    let fault =
+        |backend, cause| assert_fault(json!({"redis": backend}), Secrets::default(), FaultKind::StoreRefused, cause);
+    fault(json!({"sentinel": {"urls": urls, "masterName": "other"}}), "check sentinel.masterName");
+    fault(json!({"url": urls[0]}), "under redis.sentinel.urls");
 }

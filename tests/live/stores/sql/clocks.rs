@@ -45,9 +45,13 @@ fn an_expiry_with_no_zone_is_read_in_the_zone_of_the_spec(engine: Engine) {
     }
 }
 
-live! {
-    fn mysql_holds_on_a_stopped_clock_around_each_change() { holds_on_a_stopped_clock(Engine::MySql) }
-    fn mariadb_holds_on_a_stopped_clock_around_each_change() { holds_on_a_stopped_clock(Engine::MariaDb) }
+#[apply(live)]
+fn mysql_holds_on_a_stopped_clock_around_each_change() {
+    holds_on_a_stopped_clock(Engine::MySql)
+}
+#[apply(live)]
+fn mariadb_holds_on_a_stopped_clock_around_each_change() {
+    holds_on_a_stopped_clock(Engine::MariaDb)
 }
 
 /// With the clock stopped a renewal changes no value, which MySQL may count as no row.

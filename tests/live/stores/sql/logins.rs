@@ -95,54 +95,64 @@ fn connections_are_shared_and_close_with_their_last_lock(engine: Engine) {
     eventually("the connection is closed", || proxies[0].open_connections() == 0);
 }
 
-live! {
-    fn a_wrong_address_is_named() {
-        let inspect = |url: String| Rig::open(json!({"sql": {"url": url}}), Secrets::default()).unwrap().probe(2).inspect();
-        let (login, closed) = (format!("app:{PASSWORD}"), free_port().unwrap());
-        assert_fault(inspect(Engine::MySql.url(&login, closed, "db")), StoreUnreachable, &format!("127.0.0.1:{closed} is not answering: Connection refused"));
-        let no_database = Proxy::start(CLUSTER.port()).unwrap();
-        assert_fault(inspect(format!("postgres://{login}@127.0.0.1:{}", no_database.port())), StoreUnreachable, "127.0.0.1");
+#[apply(live)]
+fn a_wrong_address_is_named() {
+    let inspect = |url: String| Rig::open(json!({"sql": {"url": url}}), Secrets::default()).unwrap().probe(2).inspect();
+    let (login, closed) = (format!("app:{PASSWORD}"), free_port().unwrap());
+    assert_fault(
+        inspect(Engine::MySql.url(&login, closed, "db")),
+        StoreUnreachable,
+        &format!("127.0.0.1:{closed} is not answering: Connection refused"),
+    );
+    let no_database = Proxy::start(CLUSTER.port()).unwrap();
+    assert_fault(
+        inspect(format!("postgres://{login}@127.0.0.1:{}", no_database.port())),
+        StoreUnreachable,
+        "127.0.0.1",
+    );
 
-        let database = shared(Engine::Postgres);
-        let elsewhere = Engine::Postgres.url(&format!("{}:{PASSWORD}", database.name), database.port, "absent");
-        assert_fault(inspect(elsewhere), StoreRefused, "no such database");
-    }
+    let database = shared(Engine::Postgres);
+    let elsewhere = Engine::Postgres.url(&format!("{}:{PASSWORD}", database.name), database.port, "absent");
+    assert_fault(inspect(elsewhere), StoreRefused, "no such database");
+}
 
-    fn a_row_lock_admits_new_holders_after_its_password_has_changed() {
-        let (database, site) = (Engine::Postgres.database(), Site::new());
-        let url = Engine::Postgres.url(&database.name, database.port, &database.name);
-        let sql = json!({"url": url, "passwordFrom": {"name": "db", "key": "password"}, "recipe": "Pessimistic"});
-        site.secret("db", &[("password", PASSWORD)]);
-        site.lock("a", json!({"backend": {"sql": sql}, "holderPolicy": {"maxHolders": 2}}));
-        let mut first = site.hold("a");
+#[apply(live)]
+fn a_row_lock_admits_new_holders_after_its_password_has_changed() {
+    let (database, site) = (Engine::Postgres.database(), Site::new());
+    let url = Engine::Postgres.url(&database.name, database.port, &database.name);
+    let sql = json!({"url": url, "passwordFrom": {"name": "db", "key": "password"}, "recipe": "Pessimistic"});
+    site.secret("db", &[("password", PASSWORD)]);
+    site.lock("a", json!({"backend": {"sql": sql}, "holderPolicy": {"maxHolders": 2}}));
+    let mut first = site.hold("a");
 
-        let mut admin = database.admin();
-        admin.run(&set_password(Engine::Postgres, &database.name, "second"));
-        admin.run(&format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{}' AND xact_start IS NULL",
-            database.name
-        ));
-        site.secret("db", &[("password", "second")]);
-        let mut second = site.hold("a");
-        assert!(second.token() > first.token());
-        first.finish();
-        second.finish();
-    }
+    let mut admin = database.admin();
+    admin.run(&set_password(Engine::Postgres, &database.name, "second"));
+    admin.run(&format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{}' AND xact_start IS NULL",
+        database.name
+    ));
+    site.secret("db", &[("password", "second")]);
+    let mut second = site.hold("a");
+    assert!(second.token() > first.token());
+    first.finish();
+    second.finish();
+}
 
-    fn the_operators_own_options_are_refused() {
-        let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
-        site.start_operator(|command| _ = command.env("PGOPTIONS", "-c search_path=elsewhere"));
-        site.lock("a", json!({"backend": {"sql": {"url": database.url()}}}));
-        assert!(site.until_reason("a", READY, "InvalidSpec").contains("PGOPTIONS"));
-    }
+#[apply(live)]
+fn the_operators_own_options_are_refused() {
+    let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
+    site.start_operator(|command| _ = command.env("PGOPTIONS", "-c search_path=elsewhere"));
+    site.lock("a", json!({"backend": {"sql": {"url": database.url()}}}));
+    assert!(site.until_reason("a", READY, "InvalidSpec").contains("PGOPTIONS"));
+}
 
-    fn the_operators_own_password_is_not_lent() {
-        let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
-        site.start_operator(|command| _ = command.env("PGPASSWORD", PASSWORD));
-        let url = Engine::Postgres.url(&database.name, database.port, &database.name);
-        site.lock("a", json!({"backend": {"sql": {"url": url}}}));
-        site.until_reason("a", READY, "AccessDenied");
-    }
+#[apply(live)]
+fn the_operators_own_password_is_not_lent() {
+    let (database, site) = (shared(Engine::Postgres), Site::without_operator(&CLUSTER));
+    site.start_operator(|command| _ = command.env("PGPASSWORD", PASSWORD));
+    let url = Engine::Postgres.url(&database.name, database.port, &database.name);
+    site.lock("a", json!({"backend": {"sql": {"url": url}}}));
+    site.until_reason("a", READY, "AccessDenied");
 }
 
 fn set_password(engine: Engine, user: &str, password: &str) -> String {

@@ -3,11 +3,9 @@ macro_rules! on_every_engine {
     ($($case:ident)+) => {$(
         mod $case {
             use super::Engine;
-            live! {
-                fn postgres() { super::$case(Engine::Postgres) }
-                fn mysql() { super::$case(Engine::MySql) }
-                fn mariadb() { super::$case(Engine::MariaDb) }
-            }
+            live! { fn postgres() { super::$case(Engine::Postgres) } }
+            live! { fn mysql() { super::$case(Engine::MySql) } }
+            live! { fn mariadb() { super::$case(Engine::MariaDb) } }
         }
     )+};
 }

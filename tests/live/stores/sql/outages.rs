@@ -163,21 +163,26 @@ fn a_demoted_primary_ends_a_row_lock(engine: Engine) {
     owner.take();
 }
 
-live! {
-    fn a_demoted_mysql_ends_a_row_lock() { a_demoted_primary_ends_a_row_lock(Engine::MySql) }
-    fn a_demoted_mariadb_ends_a_row_lock() { a_demoted_primary_ends_a_row_lock(Engine::MariaDb) }
+#[apply(live)]
+fn a_demoted_mysql_ends_a_row_lock() {
+    a_demoted_primary_ends_a_row_lock(Engine::MySql)
+}
+#[apply(live)]
+fn a_demoted_mariadb_ends_a_row_lock() {
+    a_demoted_primary_ends_a_row_lock(Engine::MariaDb)
+}
 
-    fn the_holder_of_a_row_lock_is_stopped_once_a_killed_operator_is_back() {
-        let site = Site::new();
-        site.lock("a", json!({"backend": subject(Engine::Postgres, "Pessimistic").spec(), "leaseDurationSeconds": LONG}));
-        let mut holder = site.hold("a");
-        let mut waiter = site.contend("a");
-        site.until("a", |status| status.waiting == Some(1));
+#[apply(live)]
+fn the_holder_of_a_row_lock_is_stopped_once_a_killed_operator_is_back() {
+    let site = Site::new();
+    site.lock("a", json!({"backend": subject(Engine::Postgres, "Pessimistic").spec(), "leaseDurationSeconds": LONG}));
+    let mut holder = site.hold("a");
+    let mut waiter = site.contend("a");
+    site.until("a", |status| status.waiting == Some(1));
 
-        site.operator().restart().unwrap();
-        assert!(waiter.token() > holder.token());
-        assert!(!holder.is_working());
-        holder.assert_exits(76);
-        waiter.finish();
-    }
+    site.operator().restart().unwrap();
+    assert!(waiter.token() > holder.token());
+    assert!(!holder.is_working());
+    holder.assert_exits(76);
+    waiter.finish();
 }

@@ -146,31 +146,33 @@ fn take_turns(
     journal.assert_exclusive();
 }
 
-live! {
-    fn an_index_is_built_concurrently_under_the_lock_while_others_wait() {
-        let database = Engine::Postgres.database().with("CREATE TABLE orders AS SELECT generate_series(1, 100) id");
-        let mut admin = database.admin();
-        // At this level an open transaction would keep its snapshot.
-        admin.run(&format!("ALTER DATABASE {} SET default_transaction_isolation = 'repeatable read'", database.name));
-        for recipe in RECIPES {
-            let [mut owner, mut second, mut third] =
-                [(); 3].map(|()| database.rig(recipe, json!({"recipe": recipe})).probe(LONG));
-            assert!(owner.takes() && !second.takes() && !third.takes());
-            owner.token(1);
-            let mut migration = database.session();
-            let build = thread::spawn(move || migration.run(&format!("CREATE INDEX CONCURRENTLY {recipe} ON orders (id)")));
-            eventually("the index is built", || {
-                assert!(owner.keeps() && !second.takes() && !third.takes());
-                build.is_finished()
-            });
-            build.join().unwrap();
-            assert_eq!(admin.run(&format!("SELECT indisvalid FROM pg_index WHERE indexrelid = '{recipe}'::regclass")), ["t"]);
+#[apply(live)]
+fn an_index_is_built_concurrently_under_the_lock_while_others_wait() {
+    let database = Engine::Postgres.database().with("CREATE TABLE orders AS SELECT generate_series(1, 100) id");
+    let mut admin = database.admin();
+    // At this level an open transaction would keep its snapshot.
+    admin.run(&format!("ALTER DATABASE {} SET default_transaction_isolation = 'repeatable read'", database.name));
+    for recipe in RECIPES {
+        let [mut owner, mut second, mut third] =
+            [(); 3].map(|()| database.rig(recipe, json!({"recipe": recipe})).probe(LONG));
+        assert!(owner.takes() && !second.takes() && !third.takes());
+        owner.token(1);
+        let mut migration = database.session();
+        let build = thread::spawn(move || migration.run(&format!("CREATE INDEX CONCURRENTLY {recipe} ON orders (id)")));
+        eventually("the index is built", || {
+            assert!(owner.keeps() && !second.takes() && !third.takes());
+            build.is_finished()
+        });
+        build.join().unwrap();
+        assert_eq!(
+            admin.run(&format!("SELECT indisvalid FROM pg_index WHERE indexrelid = '{recipe}'::regclass")),
+            ["t"]
+        );
 
-            let open = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
-                        AND application_name = 'distlock' AND xact_start IS NOT NULL";
-            let expected = if recipe == "Pessimistic" { "1" } else { "0" };
-            assert!(poll(|| (admin.run(open) == [expected]).then_some(())).is_some(), "{recipe}");
-            owner.release().unwrap();
-        }
+        let open = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
+                    AND application_name = 'distlock' AND xact_start IS NOT NULL";
+        let expected = if recipe == "Pessimistic" { "1" } else { "0" };
+        assert!(poll(|| (admin.run(open) == [expected]).then_some(())).is_some(), "{recipe}");
+        owner.release().unwrap();
     }
 }

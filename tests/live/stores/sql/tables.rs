@@ -292,33 +292,34 @@ fn recipes_exclude_one_another(engine: Engine) {
     assert!(!locker.takes() && !locker.takes() && owner.keeps());
 }
 
-live! {
-    fn postgres_finds_a_table_that_was_named_without_quotes() {
-        let database = Engine::Postgres.database().with("CREATE UNLOGGED TABLE INT_LOCK (LOCK_KEY text PRIMARY KEY)");
-        let mut owner = database.rig("k", json!({"table": "INT_LOCK", "columns": {"key": "LOCK_KEY"}})).probe(LONG);
-        assert!(owner.takes());
-        assert_eq!(database.session().run("SELECT lock_key FROM int_lock"), ["k"]);
-        let inspection = owner.inspect().unwrap();
-        assert_eq!(inspection.guarantee, Guarantee::BestEffort);
-        assert!(inspection.warning.unwrap().contains("UNLOGGED"));
-    }
+#[apply(live)]
+fn postgres_finds_a_table_that_was_named_without_quotes() {
+    let database = Engine::Postgres.database().with("CREATE UNLOGGED TABLE INT_LOCK (LOCK_KEY text PRIMARY KEY)");
+    let mut owner = database.rig("k", json!({"table": "INT_LOCK", "columns": {"key": "LOCK_KEY"}})).probe(LONG);
+    assert!(owner.takes());
+    assert_eq!(database.session().run("SELECT lock_key FROM int_lock"), ["k"]);
+    let inspection = owner.inspect().unwrap();
+    assert_eq!(inspection.guarantee, Guarantee::BestEffort);
+    assert!(inspection.warning.unwrap().contains("UNLOGGED"));
+}
 
-    fn postgres_never_guesses_the_zone_of_an_expiry() {
-        let table = "CREATE TABLE distributed_lock (lock_key text PRIMARY KEY, client_id text, expire_time timestamp)";
-        let database = Engine::Postgres.database().with(table);
-        database.admin().run(&format!("ALTER ROLE {} SET timezone = 'America/New_York'", database.name));
-        assert_fault(database.rig("k", json!({})).probe(2).acquire(), StoreRefused, "set spec.backend.sql.timeZone");
-    }
+#[apply(live)]
+fn postgres_never_guesses_the_zone_of_an_expiry() {
+    let table = "CREATE TABLE distributed_lock (lock_key text PRIMARY KEY, client_id text, expire_time timestamp)";
+    let database = Engine::Postgres.database().with(table);
+    database.admin().run(&format!("ALTER ROLE {} SET timezone = 'America/New_York'", database.name));
+    assert_fault(database.rig("k", json!({})).probe(2).acquire(), StoreRefused, "set spec.backend.sql.timeZone");
+}
 
-    fn ready_names_a_missing_index_until_it_is_added() {
-        let database = Engine::Postgres.database().with("CREATE TABLE locks (name text)");
-        let site = Site::new();
-        let backend = database.subject(json!({"table": "locks", "columns": {"key": "name"}})).spec();
-        site.lock("a", json!({"backend": backend}));
-        assert!(site.until_reason("a", READY, "StoreRefused").contains("no primary key or unique index"));
+#[apply(live)]
+fn ready_names_a_missing_index_until_it_is_added() {
+    let database = Engine::Postgres.database().with("CREATE TABLE locks (name text)");
+    let site = Site::new();
+    let backend = database.subject(json!({"table": "locks", "columns": {"key": "name"}})).spec();
+    site.lock("a", json!({"backend": backend}));
+    assert!(site.until_reason("a", READY, "StoreRefused").contains("no primary key or unique index"));
 
-        database.session().run("CREATE UNIQUE INDEX ON locks (name)");
-        site.until_reason("a", READY, "StoreAnswers");
-        site.hold("a").finish();
-    }
+    database.session().run("CREATE UNIQUE INDEX ON locks (name)");
+    site.until_reason("a", READY, "StoreAnswers");
+    site.hold("a").finish();
 }

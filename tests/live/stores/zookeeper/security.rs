@@ -68,85 +68,87 @@ fn assert_refused(backend: Value, secrets: Secrets, kind: FaultKind, cause: &str
     assert!(fault.kind == kind && fault.message.contains(cause) && !fault.message.contains("hunter"), "{fault:?}");
 }
 
-live! {
-    fn tls_checks_both_sides() {
-        let (ours, other) = (Some(&GUARDED.authority), Authority::new().unwrap());
-        let backend = login(&url(&[GUARDED.tls_port]), "old", "SASL");
-        let mut probe = Rig::open(backend.clone(), secrets("hunter2", tls(ours, ours))).unwrap().probe(LONG);
-        probe.take();
-        probe.release().unwrap();
+#[apply(live)]
+fn tls_checks_both_sides() {
+    let (ours, other) = (Some(&GUARDED.authority), Authority::new().unwrap());
+    let backend = login(&url(&[GUARDED.tls_port]), "old", "SASL");
+    let mut probe = Rig::open(backend.clone(), secrets("hunter2", tls(ours, ours))).unwrap().probe(LONG);
+    probe.take();
+    probe.release().unwrap();
 
-        let not_pem = Some(Tls { ca: Some("hunter2".into()), identity: None });
-        for (tls, kind, cause) in [
-            (tls(Some(&other), ours), FaultKind::AccessDenied, "not trusted"),
-            (tls(ours, None), FaultKind::AccessDenied, "client certificate"),
-            (tls(ours, Some(&other)), FaultKind::AccessDenied, "client certificate"),
-            (None, FaultKind::StoreUnreachable, "whether it needs tls"),
-            (not_pem, FaultKind::InvalidSpec, "ca.crt"),
-        ] {
-            assert_refused(backend.clone(), secrets("hunter2", tls), kind, cause);
-        }
-        let plain = login(&url(&GUARDED.zookeeper.ports), "old", "SASL");
-        assert_refused(plain, secrets("hunter2", tls(ours, ours)), FaultKind::StoreUnreachable, "tls");
+    let not_pem = Some(Tls { ca: Some("hunter2".into()), identity: None });
+    for (tls, kind, cause) in [
+        (tls(Some(&other), ours), FaultKind::AccessDenied, "not trusted"),
+        (tls(ours, None), FaultKind::AccessDenied, "client certificate"),
+        (tls(ours, Some(&other)), FaultKind::AccessDenied, "client certificate"),
+        (None, FaultKind::StoreUnreachable, "whether it needs tls"),
+        (not_pem, FaultKind::InvalidSpec, "ca.crt"),
+    ] {
+        assert_refused(backend.clone(), secrets("hunter2", tls), kind, cause);
     }
+    let plain = login(&url(&GUARDED.zookeeper.ports), "old", "SASL");
+    assert_refused(plain, secrets("hunter2", tls(ours, ours)), FaultKind::StoreUnreachable, "tls");
+}
 
-    fn a_sasl_login_is_checked() {
-        let url = url(&GUARDED.zookeeper.ports);
-        // Now and then the server answers the login ahead of the handshake.
-        for _ in 0..200 {
-            assert!(Rig::open(login(&url, "old", "SASL"), secrets("hunter2", None)).unwrap().probe(LONG).takes());
-        }
-        // Now and then the server hangs up before it has said why.
-        for _ in 0..100 {
-            assert_refused(login(&url, "old", "SASL"), secrets("hunter3", None), FaultKind::AccessDenied, "login");
-        }
-        assert_refused(json!({"zookeeper": {"url": url}}), Secrets::default(), FaultKind::AccessDenied, "login");
+#[apply(live)]
+fn a_sasl_login_is_checked() {
+    let url = url(&GUARDED.zookeeper.ports);
+    // Now and then the server answers the login ahead of the handshake.
+    for _ in 0..200 {
+        assert!(Rig::open(login(&url, "old", "SASL"), secrets("hunter2", None)).unwrap().probe(LONG).takes());
     }
-
-    fn a_digest_login_passes_an_acl() {
-        let (admin, chroot) = (SINGLE.outsider(), format!("/{}", unique()));
-        block_on(admin.0.auth("digest", b"app:hunter2")).unwrap();
-        let acl = [Acl::new(Permission::ALL, AuthId::authed())];
-        block_on(admin.0.create(&chroot, b"", &CreateMode::Persistent.with_acls(Acls::new(&acl)))).unwrap();
-        let backend = login(&(url(&SINGLE.ports) + &chroot), "app", "Digest");
-
-        assert_refused(backend.clone(), secrets("hunter3", None), FaultKind::AccessDenied, "ACL");
-        let mut probe = Rig::open(backend, secrets("hunter2", None)).unwrap().probe(LONG);
-        assert!(probe.takes());
-        assert_eq!(probe.token(1), 1);
-        probe.release().unwrap();
+    // Now and then the server hangs up before it has said why.
+    for _ in 0..100 {
+        assert_refused(login(&url, "old", "SASL"), secrets("hunter3", None), FaultKind::AccessDenied, "login");
     }
+    assert_refused(json!({"zookeeper": {"url": url}}), Secrets::default(), FaultKind::AccessDenied, "login");
+}
 
-    fn a_holder_outlives_a_rotation_of_its_secrets() {
-        let site = Site::new();
-        let issue = || {
-            let identity = GUARDED.authority.issue("distlock").unwrap();
-            let ca = &GUARDED.authority.ca_pem;
-            site.secret("tls", &[("ca.crt", ca), ("tls.crt", &identity.cert_pem), ("tls.key", &identity.key_pem)]);
-        };
-        let apply = |user| {
-            let mut backend = login(&url(&[GUARDED.tls_port]), user, "SASL");
-            backend["zookeeper"]["tls"] = json!({"secretName": "tls"});
-            site.lock("a", json!({"backend": backend, "leaseDurationSeconds": 8}));
-        };
-        let connector = Client::connector().with_sasl(SaslOptions::digest_md5("old", "hunter2"));
-        let connector = connector.with_session_timeout(super::servers::MAX_SESSION);
-        let outsider = Outsider(block_on(connector.connect(&url(&GUARDED.zookeeper.ports))).unwrap());
-        issue();
-        site.secret("login", &[("old", "hunter2\n"), ("new", "hunter3\r\n")]);
-        apply("old");
-        let mut holder = site.hold("a");
-        let node = outsider.lock_node(&site.status("a").key.unwrap());
-        let session = || outsider.get(&node).unwrap().1.ephemeral_owner;
+#[apply(live)]
+fn a_digest_login_passes_an_acl() {
+    let (admin, chroot) = (SINGLE.outsider(), format!("/{}", unique()));
+    block_on(admin.0.auth("digest", b"app:hunter2")).unwrap();
+    let acl = [Acl::new(Permission::ALL, AuthId::authed())];
+    block_on(admin.0.create(&chroot, b"", &CreateMode::Persistent.with_acls(Acls::new(&acl)))).unwrap();
+    let backend = login(&(url(&SINGLE.ports) + &chroot), "app", "Digest");
 
-        for rotate in [&issue as &dyn Fn(), &|| apply("new")] {
-            let before = session();
-            rotate();
-            eventually("the node is in a new session", || session() != before);
-        }
-        site.until_renewed("a", 5);
-        site.until_reason("a", READY, "StoreAnswers");
-        holder.finish();
-        assert!(!site.operator().log().contains("hunter"));
+    assert_refused(backend.clone(), secrets("hunter3", None), FaultKind::AccessDenied, "ACL");
+    let mut probe = Rig::open(backend, secrets("hunter2", None)).unwrap().probe(LONG);
+    assert!(probe.takes());
+    assert_eq!(probe.token(1), 1);
+    probe.release().unwrap();
+}
+
+#[apply(live)]
+fn a_holder_outlives_a_rotation_of_its_secrets() {
+    let site = Site::new();
+    let issue = || {
+        let identity = GUARDED.authority.issue("distlock").unwrap();
+        let ca = &GUARDED.authority.ca_pem;
+        site.secret("tls", &[("ca.crt", ca), ("tls.crt", &identity.cert_pem), ("tls.key", &identity.key_pem)]);
+    };
+    let apply = |user| {
+        let mut backend = login(&url(&[GUARDED.tls_port]), user, "SASL");
+        backend["zookeeper"]["tls"] = json!({"secretName": "tls"});
+        site.lock("a", json!({"backend": backend, "leaseDurationSeconds": 8}));
+    };
+    let connector = Client::connector().with_sasl(SaslOptions::digest_md5("old", "hunter2"));
+    let connector = connector.with_session_timeout(super::servers::MAX_SESSION);
+    let outsider = Outsider(block_on(connector.connect(&url(&GUARDED.zookeeper.ports))).unwrap());
+    issue();
+    site.secret("login", &[("old", "hunter2\n"), ("new", "hunter3\r\n")]);
+    apply("old");
+    let mut holder = site.hold("a");
+    let node = outsider.lock_node(&site.status("a").key.unwrap());
+    let session = || outsider.get(&node).unwrap().1.ephemeral_owner;
+
+    for rotate in [&issue as &dyn Fn(), &|| apply("new")] {
+        let before = session();
+        rotate();
+        eventually("the node is in a new session", || session() != before);
     }
+    site.until_renewed("a", 5);
+    site.until_reason("a", READY, "StoreAnswers");
+    holder.finish();
+    assert!(!site.operator().log().contains("hunter"));
 }
