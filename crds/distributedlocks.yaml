@@ -929,11 +929,16 @@ spec:
                     nullable: true
                     type: integer
                   guarantee:
-                    description: "`Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it."
+                    description: "`Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it goes with the operator's connection, so a restart of the operator frees it too."
                     enum:
                     - Consensus
                     - DurableServer
                     - BestEffort
+                    - Session
+                    type: string
+                  table:
+                    description: The SQL table that holds the key, as `schema.table`.
+                    nullable: true
                     type: string
                   warning:
                     description: >-

@@ -236,8 +236,12 @@ pub struct StandingPlace {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StoreStatus {
-    /// `Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it.
+    /// `Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it goes with the operator's connection, so a restart of the operator frees it too.
     pub guarantee: Guarantee,
+
+    /// The SQL table that holds the key, as `schema.table`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
 
     /// The lease that holders get, where the store promises less than `leaseDurationSeconds`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -253,6 +257,7 @@ pub enum Guarantee {
     Consensus,
     DurableServer,
     BestEffort,
+    Session,
 }
 
 impl Ledger {

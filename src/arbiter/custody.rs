@@ -28,7 +28,7 @@ pub struct Custody {
     /// Whether the store has been tried with the present settings.
     pub is_tried: bool,
     pub is_elsewhere: bool,
-    pub traits: Option<(Guarantee, Option<String>)>,
+    pub traits: Option<(Guarantee, Option<String>, Option<String>)>,
     pub settings_fault: Option<Fault>,
     /// The tenure began under other settings, and may live in a connection that they made.
     pub is_outdated: bool,
@@ -134,8 +134,8 @@ impl Custody {
                 }
                 return self.fail(call, fault, began, now);
             }
-            (Call::Inspect(tenure), Reply::Inspected { is_ours, is_elsewhere, guarantee, warning }) => {
-                (self.is_elsewhere, self.traits) = (is_elsewhere, Some((guarantee, warning)));
+            (Call::Inspect(tenure), Reply::Inspected { is_ours, is_elsewhere, guarantee, table, warning }) => {
+                (self.is_elsewhere, self.traits) = (is_elsewhere, Some((guarantee, table, warning)));
                 self.must_verify |= tenure.is_some() && !is_ours;
                 self.hurry_candidate();
             }

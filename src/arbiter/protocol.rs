@@ -269,6 +269,7 @@ pub enum Reply {
         is_ours: bool,
         is_elsewhere: bool,
         guarantee: Guarantee,
+        table: Option<String>,
         warning: Option<String>,
     },
     /// `token` answers a mint.

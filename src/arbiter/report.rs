@@ -47,14 +47,14 @@ pub fn summarize(draft: &mut Ledger, lock: &Lock, custody: &Custody, waiting: us
         (draft.backend, draft.key) = (Some(kind.into()), lock.key.clone());
     }
 
-    if let Some((guarantee, warning)) = custody.traits.clone() {
+    if let Some((guarantee, table, warning)) = custody.traits.clone() {
         let promise = draft.tenure.as_ref().and_then(|tenure| Some((tenure, custody.promise_for(tenure)?)));
         let effective_lease_milliseconds = match promise {
             Some((tenure, promise)) => (promise.lease < tenure.lease()).then(|| promise.lease.millis()),
             None if lock.ledger.observed_generation != lock.generation => None,
             None => draft.store.as_ref().and_then(|store| store.effective_lease_milliseconds),
         };
-        draft.store = Some(StoreStatus { guarantee, effective_lease_milliseconds, warning });
+        draft.store = Some(StoreStatus { guarantee, table, effective_lease_milliseconds, warning });
     }
 
     let ready = custody.fault().map_or_else(|| Verdict::yes(reason::STORE_ANSWERS, "the store answers"), Verdict::from);

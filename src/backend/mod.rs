@@ -79,6 +79,8 @@ pub trait Hold: Any + Send {
 pub struct Inspection {
     pub occupant: Occupant,
     pub guarantee: Guarantee,
+    /// In SQL, the `schema.table` that the spec's table has turned out to be.
+    pub table: Option<String>,
     /// What can drop a held key, weaken its tokens or keep it taken for good, and the way out.
     pub warning: Option<String>,
 }

@@ -122,9 +122,10 @@ impl Link {
         }
         Ok(match call {
             Call::Inspect(tenure) => {
-                let Inspection { occupant, guarantee, warning } = self.bind(tenure.as_ref())?.hold.inspect().await?;
+                let Inspection { occupant, guarantee, table, warning } =
+                    self.bind(tenure.as_ref())?.hold.inspect().await?;
                 let (is_ours, is_elsewhere) = (occupant == Occupant::Us, occupant == Occupant::Other);
-                Reply::Inspected { is_ours, is_elsewhere, guarantee, warning }
+                Reply::Inspected { is_ours, is_elsewhere, guarantee, table, warning }
             }
             Call::Acquire(tenure) => match self.bind(Some(tenure))?.hold.acquire().await? {
                 Acquisition::Held { valid_for } => Reply::Held { valid_for, token: None },

@@ -78,7 +78,7 @@ impl Store {
             Call::Inspect(tenure) => {
                 let is_ours = tenure.as_ref().is_some_and(owns);
                 let is_elsewhere = !is_free && !is_ours;
-                Reply::Inspected { is_ours, is_elsewhere, guarantee: Guarantee::BestEffort, warning: None }
+                Reply::Inspected { is_ours, is_elsewhere, guarantee: Guarantee::BestEffort, table: None, warning: None }
             }
             Call::Acquire(tenure) if is_free || owns(tenure) => self.keep(tenure, time, None),
             Call::Acquire(_) => {

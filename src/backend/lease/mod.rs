@@ -53,7 +53,12 @@ impl Hold for LeaseHold {
     async fn inspect(&mut self) -> Result<Inspection, Fault> {
         self.store.observer.synced().await.map_err(fault)?;
         let known = self.changes.borrow_and_update().clone();
-        Ok(Inspection { occupant: self.occupant(known.as_ref()), guarantee: Guarantee::Consensus, warning: None })
+        Ok(Inspection {
+            occupant: self.occupant(known.as_ref()),
+            guarantee: Guarantee::Consensus,
+            table: None,
+            warning: None,
+        })
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {

@@ -95,7 +95,8 @@ impl Owner {
             Some(item) if self.owns(&item) => Occupant::Us,
             Some(_) => Occupant::Other,
         };
-        Ok(Inspection { occupant, guarantee: Guarantee::BestEffort, warning: connection.evicts.then(|| EVICTS.into()) })
+        let warning = connection.evicts.then(|| EVICTS.into());
+        Ok(Inspection { occupant, guarantee: Guarantee::BestEffort, table: None, warning })
     }
 
     async fn acquire(&self, connection: &mut Connection) -> Result<Acquisition, Failure> {

@@ -109,7 +109,7 @@ impl Hold for RedisHold {
         let is_durable = durability.is_durable && matches!(route.topology, Topology::Single(_));
         let guarantee = if is_durable { Guarantee::DurableServer } else { Guarantee::BestEffort };
         let warning = durability.warning.or_else(|| route.primary.replicas.warning(&route.primary.address));
-        Ok(Inspection { occupant: key.value.occupant, guarantee, warning })
+        Ok(Inspection { occupant: key.value.occupant, guarantee, table: None, warning })
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {

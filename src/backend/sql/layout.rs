@@ -219,14 +219,20 @@ impl Layout {
     }
 
     pub fn inspection(&self, occupant: Occupant) -> Inspection {
-        let guarantee = if self.frailty.is_some() { Guarantee::BestEffort } else { Guarantee::DurableServer };
+        let (guarantee, frailty) = match (self.recipe, self.frailty) {
+            // A row lock never reaches the disk, so it makes no difference how well the disk is written.
+            (SqlRecipe::Pessimistic, _) => (Guarantee::Session, None),
+            (_, Some(frailty)) => (Guarantee::BestEffort, Some(frailty.to_owned())),
+            (_, None) => (Guarantee::DurableServer, None),
+        };
         let no_counter = self.tokens.is_none().then(|| {
             format!(
                 "there is no token counter, so tokens may not rise across clusters; create {:?}, and grant the role SELECT, INSERT and UPDATE on it",
                 self.tokens_name()
             )
         });
-        Inspection { occupant, guarantee, warning: self.frailty.map(Into::into).or(no_counter) }
+        let table = format!("{}.{}", self.relation.schema, self.relation.name);
+        Inspection { occupant, guarantee, table: Some(table), warning: frailty.or(no_counter) }
     }
 }
 

@@ -100,7 +100,7 @@ impl ZooKeeperHold {
             Some(_) if survey.ahead.is_empty() => Occupant::Us,
             _ => Occupant::Nobody,
         };
-        Ok(Inspection { occupant, guarantee: session.guarantee, warning: survey.warning.map(Into::into) })
+        Ok(Inspection { occupant, guarantee: session.guarantee, table: None, warning: survey.warning.map(Into::into) })
     }
 
     async fn contend(&mut self, call: &Call) -> Result<Acquisition, Failure> {

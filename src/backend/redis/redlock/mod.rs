@@ -106,7 +106,7 @@ impl Hold for RedlockHold {
                 (Occupant::Other, Some(warning.into()))
             }
         };
-        Ok(Inspection { occupant, guarantee: Guarantee::BestEffort, warning })
+        Ok(Inspection { occupant, guarantee: Guarantee::BestEffort, table: None, warning })
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {

@@ -304,6 +304,20 @@ fn postgres_finds_a_table_that_was_named_without_quotes() {
 }
 
 #[apply(live)]
+fn status_shows_the_table_and_what_its_recipe_guarantees() {
+    let (database, site) = (shared(Engine::Postgres), Site::new());
+    for (lock, recipe, guarantee) in
+        [("row", "UniqueRow", Guarantee::DurableServer), ("pinned", "Pessimistic", Guarantee::Session)]
+    {
+        let table = unique();
+        site.lock(lock, json!({"backend": database.subject(json!({"table": table, "recipe": recipe})).spec()}));
+        site.until_reason(lock, READY, "StoreAnswers");
+        let store = site.status(lock).store.unwrap();
+        assert_eq!((store.guarantee, store.table), (guarantee, Some(format!("public.{table}"))));
+    }
+}
+
+#[apply(live)]
 fn postgres_never_guesses_the_zone_of_an_expiry() {
     let table = "CREATE TABLE distributed_lock (lock_key text PRIMARY KEY, client_id text, expire_time timestamp)";
     let database = Engine::Postgres.database().with(table);
