@@ -453,6 +453,13 @@ spec:
                     description: A node in ZooKeeper.
                     nullable: true
                     properties:
+                      acl:
+                        default: Inherit
+                        description: "Who may use the nodes that the lock makes. `Inherit`: those whom the parent node's ACL names, and the login; directly under the root, the login alone if there is one. `Open`: anyone."
+                        enum:
+                        - Inherit
+                        - Open
+                        type: string
                       login:
                         default: Digest
                         description: "How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."

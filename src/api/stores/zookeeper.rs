@@ -41,6 +41,10 @@ pub struct ZooKeeperBackend {
     #[serde(default)]
     pub login: ZooKeeperLogin,
 
+    /// Who may use the nodes that the lock makes. `Inherit`: those whom the parent node's ACL names, and the login; directly under the root, the login alone if there is one. `Open`: anyone.
+    #[serde(default)]
+    pub acl: ZooKeeperAcl,
+
     /// Connect over TLS with these certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<TlsSecret>,
@@ -60,4 +64,11 @@ pub enum ZooKeeperLogin {
     Digest,
     #[serde(rename = "SASL")]
     Sasl,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ZooKeeperAcl {
+    #[default]
+    Inherit,
+    Open,
 }

@@ -14,7 +14,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use zookeeper_client::{Client, Connector, Error, SaslOptions, TlsOptions};
 
-use super::session::Session;
+use super::{acl, session::Session};
 use crate::{
     api::{
         Guarantee,
@@ -49,6 +49,14 @@ pub struct Ensemble {
     /// The same without the login, if that is by SASL.
     anonymous: Option<Connector>,
     tls: Option<TlsConnector>,
+    credentials: Credentials,
+}
+
+enum Credentials {
+    None,
+    Password,
+    /// A client certificate, and no password.
+    Certificate,
 }
 
 impl Ensemble {
@@ -76,8 +84,14 @@ impl Ensemble {
             }
             _ => return Err(Fault::invalid("set both username and passwordFrom, or neither")),
         };
+        let has_certificate = secrets.tls.as_ref().is_some_and(|secret| secret.identity.is_some());
+        let credentials = match spec.username {
+            Some(_) => Credentials::Password,
+            None if has_certificate => Credentials::Certificate,
+            None => Credentials::None,
+        };
         let turn = AtomicUsize::new(uuid::Uuid::new_v4().as_bytes()[0].into());
-        Ok(Self { servers, turn, connector, anonymous, tls })
+        Ok(Self { servers, turn, connector, anonymous, tls, credentials })
     }
 
     /// A new session whose nodes outlive a write by `lease`, if the server allows. Fails once every server has.
@@ -139,7 +153,13 @@ impl Ensemble {
             Err(error) => return Err(error),
         };
         let voters = members.map(|members| members.matches(":participant").count());
+        let has_login = match self.credentials {
+            Credentials::None => false,
+            Credentials::Password => true,
+            Credentials::Certificate => acl::is_authenticated(&client).await?,
+        };
         Ok(Session {
+            has_login,
             promise: promise(client.session_timeout(), voters).min(lease),
             guarantee: if voters >= Some(3) { Guarantee::Consensus } else { Guarantee::DurableServer },
             server: server.into(),

@@ -4,17 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use zookeeper_client::{Acls, Client, CreateMode, Error};
+use zookeeper_client::{Client, CreateMode, Error};
 
 use super::{
+    acl,
     lapse::{Lapse, Write},
     layout::Layout,
     session::{Call, Failure, Link, Session},
-    survey::{Counter, Node, Overflow, Sightings, Survey, found},
+    survey::{Counter, Node, Overflow, Sightings, Survey},
     transaction::Transaction,
 };
 use crate::{
-    api::{FencingToken, condition::Fault, stores::ZooKeeperRecipe},
+    api::{
+        FencingToken,
+        condition::Fault,
+        stores::{ZooKeeperAcl, ZooKeeperRecipe},
+    },
     backend::{Acquisition, Hold, Inspection, Minting, Occupant, Renewal, next_token},
 };
 
@@ -28,6 +33,7 @@ const OVERFLOW: Failure = Failure::Unfit(
 pub struct ZooKeeperHold {
     link: Arc<Link>,
     layout: Layout,
+    acl: ZooKeeperAcl,
     sightings: Arc<Sightings>,
     change: Option<BoxFuture<'static, ()>>,
     lapse: Option<Lapse>,
@@ -64,7 +70,7 @@ impl Hold for ZooKeeperHold {
 
     async fn release(&mut self) -> Result<(), Fault> {
         let call = self.begin().await?;
-        let outcome = self.leave(&call.session.client).await;
+        let outcome = self.leave(&call.session).await;
         call.end(outcome)
     }
 
@@ -78,8 +84,8 @@ impl Hold for ZooKeeperHold {
 }
 
 impl ZooKeeperHold {
-    pub fn new(link: Arc<Link>, layout: Layout, sightings: Arc<Sightings>) -> Self {
-        Self { link, layout, sightings, change: None, lapse: None }
+    pub fn new(link: Arc<Link>, layout: Layout, acl: ZooKeeperAcl, sightings: Arc<Sightings>) -> Self {
+        Self { link, layout, acl, sightings, change: None, lapse: None }
     }
 
     async fn begin(&mut self) -> Result<Call, Fault> {
@@ -100,7 +106,9 @@ impl ZooKeeperHold {
             Some(_) if survey.ahead.is_empty() => Occupant::Us,
             _ => Occupant::Nobody,
         };
-        Ok(Inspection { occupant, guarantee: session.guarantee, table: None, warning: survey.warning.map(Into::into) })
+        let open_acl = acl::warning(session, self.acl, &self.layout.counter).await?;
+        let warning = survey.warning.or(open_acl).map(Into::into);
+        Ok(Inspection { occupant, guarantee: session.guarantee, table: None, warning })
     }
 
     async fn contend(&mut self, call: &Call) -> Result<Acquisition, Failure> {
@@ -110,12 +118,12 @@ impl ZooKeeperHold {
             let survey = Survey::take(client, &self.layout, &self.sightings).await?;
             if let Some(overflow) = survey.overflow {
                 if overflow == Overflow::OurNumber {
-                    self.leave(client).await?;
+                    self.leave(&call.session).await?;
                 }
                 return Err(OVERFLOW);
             }
             let Some(counter) = &survey.counter else {
-                make_counter(client, &self.layout).await?;
+                self.make_counter(&call.session).await?;
                 continue;
             };
             if survey.ahead.iter().any(|rival| rival.expired_at().is_some()) {
@@ -162,7 +170,7 @@ impl ZooKeeperHold {
                         return Ok(Some(outcome));
                     }
                 }
-                (Some(_), None) => make_counter(client, &self.layout).await?,
+                (Some(_), None) => self.make_counter(&call.session).await?,
                 (None, counter) => {
                     // A server that is cut off may answer from the past, so the quorum has to agree on the counter.
                     let version = counter.as_ref().map_or(-1, |counter| counter.version);
@@ -175,14 +183,15 @@ impl ZooKeeperHold {
         }
     }
 
-    async fn leave(&mut self, client: &Client) -> Result<(), Failure> {
+    async fn leave(&mut self, session: &Session) -> Result<(), Failure> {
+        let client = &session.client;
         loop {
             let survey = Survey::take(client, &self.layout, &self.sightings).await?;
             let Some(counter) = &survey.counter else {
                 if survey.ours.is_none() {
                     break;
                 }
-                make_counter(client, &self.layout).await?;
+                self.make_counter(session).await?;
                 continue;
             };
             // Also with no node to delete, so that a create which is still on its way fails.
@@ -197,7 +206,7 @@ impl ZooKeeperHold {
 
     /// Makes our node, and returns the transaction's id if that worked.
     async fn join(&mut self, call: &Call, counter: &Counter) -> Result<Option<i64>, Failure> {
-        let (client, layout) = (&call.session.client, &self.layout);
+        let layout = &self.layout;
         let (path, mode) = match layout.recipe {
             ZooKeeperRecipe::Ephemeral => (layout.key.clone(), CreateMode::Ephemeral),
             ZooKeeperRecipe::EphemeralSequential => {
@@ -207,20 +216,20 @@ impl ZooKeeperHold {
                 (layout.child(&layout.name_prefix()), CreateMode::PersistentSequential)
             }
         };
+        let Some(acl) = acl::for_node(&call.session, self.acl, &path).await? else {
+            if mode != CreateMode::Ephemeral {
+                acl::make_path(&call.session, self.acl, &layout.key, CreateMode::Container).await?;
+            }
+            return Ok(None);
+        };
         let stamp = layout.stamp(self.valid_for(&call.session));
-        let transaction = Transaction::fencing(&layout.counter, counter).create(&path, &stamp, mode);
-        let joined_at = self.write(call, transaction, path).await?;
-        // Looked for first, as we may have no right to create it.
-        if joined_at.is_none() && mode != CreateMode::Ephemeral && client.check_stat(&self.layout.key).await?.is_none()
-        {
-            found(client.mkdir(&self.layout.key, &CreateMode::Container.with_acls(Acls::anyone_all())).await)?;
-        }
-        Ok(joined_at)
+        let transaction = Transaction::fencing(&layout.counter, counter).create(&path, &stamp, mode, acl);
+        Ok(self.write(call, transaction, path).await?)
     }
 
     /// Writes our node and gives the counter `value`. An ephemeral node of another session is deleted and made again in
     /// the same transaction, so that it keeps its place and nobody sees the key free.
-    async fn keep(&mut self, call: &Call, ours: &Node, counter: &Counter, value: Option<i64>) -> Result<bool, Fault> {
+    async fn keep(&mut self, call: &Call, ours: &Node, counter: &Counter, value: Option<i64>) -> Result<bool, Failure> {
         let must_move = ![0, call.session.client.session_id().0].contains(&ours.stat.ephemeral_owner);
         let guard = if must_move || value != counter.value {
             Transaction::fencing(&self.layout.counter, &Counter { value, ..*counter })
@@ -229,7 +238,8 @@ impl ZooKeeperHold {
         };
         let stamp = self.layout.stamp(self.valid_for(&call.session));
         let transaction = if must_move {
-            guard.delete(ours).create(&ours.path, &stamp, CreateMode::Ephemeral)
+            let Some(acl) = acl::for_node(&call.session, self.acl, &ours.path).await? else { return Ok(false) };
+            guard.delete(ours).create(&ours.path, &stamp, CreateMode::Ephemeral, acl)
         } else {
             guard.rewrite(ours, &stamp)
         };
@@ -245,6 +255,11 @@ impl ZooKeeperHold {
         Ok(Some(zxid))
     }
 
+    /// Makes the path to it too, a chroot included.
+    async fn make_counter(&mut self, session: &Session) -> Result<(), Error> {
+        acl::make_path(session, self.acl, &self.layout.counter, CreateMode::Persistent).await
+    }
+
     fn replace_lapse(&mut self, lapse: Option<Lapse>) {
         if let Some(earlier) = std::mem::replace(&mut self.lapse, lapse) {
             earlier.cancel();
@@ -257,11 +272,6 @@ impl ZooKeeperHold {
             _ => session.promise,
         }
     }
-}
-
-/// Makes the path to it too, a chroot included.
-async fn make_counter(client: &Client, layout: &Layout) -> Result<(), Error> {
-    client.mkdir(&layout.counter, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await
 }
 
 /// Deletes all expired nodes at once. A persistent node is never made twice, so its version shows any late renewal.

@@ -4,6 +4,7 @@
 //! starts its version afresh, so its version alone cannot guard a write. The key's token counter does that: whoever
 //! makes a node also rewrites the counter, and every transaction demands the counter's version as it was read.
 
+mod acl;
 mod ensemble;
 mod hold;
 mod lapse;
@@ -25,7 +26,7 @@ use super::{Hold, Settings, Shared, Store};
 use crate::api::{
     Tenure,
     condition::Fault,
-    stores::{ZooKeeperBackend, ZooKeeperRecipe},
+    stores::{ZooKeeperAcl, ZooKeeperBackend, ZooKeeperRecipe},
 };
 
 pub fn open(spec: &ZooKeeperBackend, settings: &Settings, shared: &Shared) -> Result<Arc<dyn Store>, Fault> {
@@ -39,6 +40,7 @@ pub fn open(spec: &ZooKeeperBackend, settings: &Settings, shared: &Shared) -> Re
         last_link: Mutex::default(),
         chroot: chroot.into(),
         recipe: spec.recipe,
+        acl: spec.acl,
         sightings: Arc::default(),
     }))
 }
@@ -49,6 +51,7 @@ struct ZooKeeperStore {
     last_link: Mutex<Option<Arc<Link>>>,
     chroot: String,
     recipe: ZooKeeperRecipe,
+    acl: ZooKeeperAcl,
     sightings: Arc<Sightings>,
 }
 
@@ -63,7 +66,7 @@ impl Store for ZooKeeperStore {
         let link = self.links.get(tenure.lease().duration());
         *self.last_link.lock() = Some(link.clone());
         let layout = Layout::new(self.recipe, &self.chroot, key, tenure);
-        Box::new(ZooKeeperHold::new(link, layout, self.sightings.clone()))
+        Box::new(ZooKeeperHold::new(link, layout, self.acl, self.sightings.clone()))
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Session {
     /// How long an ephemeral node is sure to outlive a write: the lease, or less.
     pub promise: Duration,
     pub guarantee: Guarantee,
+    /// Whether the server knows us by a name that an ACL can hold.
+    pub has_login: bool,
 }
 
 /// The session for the length of one call.

@@ -18,6 +18,9 @@ use super::{
 };
 use crate::api::{stores::ZooKeeperRecipe, timing::Lease};
 
+const UNREADABLE: &str = "we may not read a node in the key's queue, so if it is persistent and its owner dies it stays; \
+                          give every login that shares the key all rights on it, admin included";
+
 pub struct Survey {
     pub counter: Option<Counter>,
     pub ours: Option<Node>,
@@ -43,6 +46,8 @@ pub struct Rival {
     pub path: String,
     /// Only for a persistent node of distlock's. Any other goes with its session, or is not ours to reap.
     pub expiry: Option<Expiry>,
+    /// Whether an ACL kept us from looking for its expiry.
+    is_unreadable: bool,
 }
 
 pub struct Expiry {
@@ -127,7 +132,7 @@ impl Survey {
         let path = layout.key.clone();
         match Stamp::read(&data) {
             Some(stamp) if stamp.owner == layout.tenure.id => survey.ours = Some(Node { path, stat }),
-            _ => survey.ahead.push(Rival { path, expiry: None }),
+            _ => survey.ahead.push(Rival { path, expiry: None, is_unreadable: false }),
         }
         Ok(survey)
     }
@@ -152,13 +157,14 @@ impl Survey {
             sightings.forget_all_but(&paths);
             future::try_join_all(ahead.iter().map(|path| sightings.rival(client, path))).await?
         } else {
-            ahead.iter().map(|path| Rival { path: path.clone(), expiry: None }).collect()
+            ahead.iter().map(|path| Rival { path: path.clone(), expiry: None, is_unreadable: false }).collect()
         };
         let ours = match ours {
             Some((path, stat)) => stat.await?.map(|stat| Node { path: path.clone(), stat }),
             None => None,
         };
-        Ok(Self { counter: None, ours, ahead, overflow, warning: None })
+        let warning = ahead.iter().any(|rival| rival.is_unreadable).then_some(UNREADABLE);
+        Ok(Self { counter: None, ours, ahead, overflow, warning })
     }
 }
 
@@ -183,14 +189,14 @@ impl Rival {
 impl Sightings {
     async fn rival(&self, client: &Client, path: &str) -> Result<Rival, Error> {
         let node = match client.get_data(path).await {
-            Err(Error::NoNode | Error::NoAuth) => None,
-            node => Some(node?),
+            Err(Error::NoAuth) => return Ok(Rival { path: path.into(), expiry: None, is_unreadable: true }),
+            node => found(node)?,
         };
         let expiry = node.filter(|(_, stat)| stat.ephemeral_owner == 0).and_then(|(data, stat)| {
             let lease = Lease::from_millis(Stamp::read(&data)?.lease_milliseconds).duration();
             Some(Expiry { version: stat.version, left: lease.saturating_sub(self.unwritten_for(path, &stat)) })
         });
-        Ok(Rival { path: path.into(), expiry })
+        Ok(Rival { path: path.into(), expiry, is_unreadable: false })
     }
 
     fn unwritten_for(&self, path: &str, stat: &Stat) -> Duration {

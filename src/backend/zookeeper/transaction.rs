@@ -1,6 +1,6 @@
 //! Writes that take effect only if no node of distlock's has been made for the key since the counter was read.
 
-use zookeeper_client::{Acls, Client, CreateMode, Error, MultiWriteError, MultiWriteResult};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, Error, MultiWriteError, MultiWriteResult};
 
 use super::survey::{Counter, Node};
 
@@ -15,7 +15,7 @@ pub struct Committed {
 enum Step {
     Check { path: String, version: i32 },
     Set { path: String, data: Vec<u8>, version: i32 },
-    Create { path: String, data: Vec<u8>, mode: CreateMode },
+    Create { path: String, data: Vec<u8>, mode: CreateMode, acl: Vec<Acl> },
     Delete { path: String, version: i32 },
 }
 
@@ -31,8 +31,8 @@ impl Transaction {
         Self(vec![Step::Set { path: path.into(), data, version: counter.version }])
     }
 
-    pub fn create(mut self, path: &str, data: &[u8], mode: CreateMode) -> Self {
-        self.0.push(Step::Create { path: path.into(), data: data.into(), mode });
+    pub fn create(mut self, path: &str, data: &[u8], mode: CreateMode, acl: Vec<Acl>) -> Self {
+        self.0.push(Step::Create { path: path.into(), data: data.into(), mode, acl });
         if mode == CreateMode::Ephemeral {
             // Another client may make a node of this name next, and leaves the counter alone. Its version will be 0.
             self.0.push(Step::Set { path: path.into(), data: data.into(), version: 0 });
@@ -57,7 +57,7 @@ impl Transaction {
             match step {
                 Step::Check { path, version } => multi.add_check_version(path, *version),
                 Step::Set { path, data, version } => multi.add_set_data(path, data, Some(*version)),
-                Step::Create { path, data, mode } => multi.add_create(path, data, &mode.with_acls(Acls::anyone_all())),
+                Step::Create { path, data, mode, acl } => multi.add_create(path, data, &mode.with_acls(Acls::new(acl))),
                 Step::Delete { path, version } => multi.add_delete(path, Some(*version)),
             }?;
         }

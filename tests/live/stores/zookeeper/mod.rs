@@ -1,3 +1,4 @@
+mod acls;
 mod curator;
 mod nodes;
 mod outages;

@@ -1,6 +1,6 @@
 //! TLS, logins, and Secrets that change under a holder.
 
-use std::{fs, sync::LazyLock};
+use std::{fs, path::Path, sync::LazyLock};
 
 use distlock::{
     api::condition::{Fault, FaultKind, READY},
@@ -8,7 +8,7 @@ use distlock::{
 };
 use serde_json::{Value, json};
 use xtask::{certs::Authority, free_port};
-use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Permission, SaslOptions};
+use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error, Permission, SaslOptions};
 
 use super::{
     LONG, SINGLE,
@@ -29,24 +29,29 @@ struct Guarded {
 static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
     let (authority, tls_port) = (Authority::new().unwrap(), free_port().unwrap());
     let zookeeper = ZooKeeper::single(|folder| {
-        let identity = authority.issue("zookeeper").unwrap();
-        fs::write(folder.join("server.pem"), identity.key_pem + &identity.cert_pem).unwrap();
-        fs::write(folder.join("ca.pem"), &authority.ca_pem).unwrap();
         let users = r#"user_old="hunter2" user_new="hunter3""#;
         let jaas = format!("Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required {users}; }};");
         fs::write(folder.join("jaas.conf"), jaas).unwrap();
-        format!(
-            "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
-             secureClientPortAddress=127.0.0.1\nsecureClientPort={tls_port}\n\
-             ssl.keyStore.location={0}/server.pem\nssl.trustStore.location={0}/ca.pem\n\
-             authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\n\
-             sessionRequireClientSASLAuth=true\n",
-            folder.display()
-        )
+        tls_settings(folder, &authority, tls_port)
+            + "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\n\
+               sessionRequireClientSASLAuth=true\n"
     });
     zookeeper.servers[0].wait_for_port(tls_port).unwrap();
     Guarded { zookeeper, tls_port, authority }
 });
+
+/// Writes the server's certificates, and returns the lines for zoo.cfg that open its TLS port.
+fn tls_settings(folder: &Path, authority: &Authority, tls_port: u16) -> String {
+    let identity = authority.issue("zookeeper").unwrap();
+    fs::write(folder.join("server.pem"), identity.key_pem + &identity.cert_pem).unwrap();
+    fs::write(folder.join("ca.pem"), &authority.ca_pem).unwrap();
+    format!(
+        "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
+         secureClientPortAddress=127.0.0.1\nsecureClientPort={tls_port}\n\
+         ssl.keyStore.location={0}/server.pem\nssl.trustStore.location={0}/ca.pem\n",
+        folder.display()
+    )
+}
 
 fn login(url: &str, user: &str, login: &str) -> Value {
     let password = json!({"name": "login", "key": user});
@@ -117,6 +122,22 @@ fn a_digest_login_passes_an_acl() {
     assert!(probe.takes());
     assert_eq!(probe.token(1), 1);
     probe.release().unwrap();
+}
+
+#[apply(live)]
+fn a_client_certificate_is_a_login_if_the_server_asks_for_it() {
+    for (client_auth, is_open) in [("need", false), ("none", true)] {
+        let (authority, tls_port) = (Authority::new().unwrap(), free_port().unwrap());
+        let zookeeper = ZooKeeper::single(|folder| {
+            tls_settings(folder, &authority, tls_port) + &format!("ssl.clientAuth={client_auth}\n")
+        });
+        zookeeper.servers[0].wait_for_port(tls_port).unwrap();
+        let secrets = Secrets { tls: tls(Some(&authority), Some(&authority)), ..Secrets::default() };
+        let rig = Rig::open(json!({"zookeeper": {"url": url(&[tls_port])}}), secrets).unwrap();
+        rig.probe(LONG).take();
+        let listing = block_on(zookeeper.outsider().0.list_children(&rig.key));
+        assert_eq!(listing.err(), (!is_open).then_some(Error::NoAuth));
+    }
 }
 
 #[apply(live)]

@@ -1,0 +1,88 @@
+//! Who may touch the nodes that we make. ZooKeeper passes no ACL on from a parent, so each node needs its own.
+
+use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error, Permission};
+
+use super::{session::Session, survey::found};
+use crate::api::stores::ZooKeeperAcl;
+
+const ROOT: &str = "/";
+
+const OPEN_TO_ANYONE: &str = "the key's nodes are open to anyone in spite of the login; close them and their parents \
+                              with setAcl, or set acl to Open if that is meant";
+
+/// The ACL for a new node at `path`. `None` if its parent is missing.
+pub async fn for_node(session: &Session, policy: ZooKeeperAcl, path: &str) -> Result<Option<Vec<Acl>>, Error> {
+    let parent = parent_of(path);
+    let parents_acl = match session.client.get_acl(parent).await {
+        Ok((acl, _)) => acl,
+        Err(Error::NoNode) => return Ok(None),
+        // We may be allowed to create in a node that we may not read.
+        Err(Error::NoAuth) if session.has_login => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    let mut acl = match (policy, session.has_login) {
+        (ZooKeeperAcl::Open, false) => Acls::anyone_all().to_vec(),
+        (ZooKeeperAcl::Open, true) => {
+            let all_but_admin = Permission::CREATE | Permission::DELETE | Permission::READ | Permission::WRITE;
+            vec![Acl::new(all_but_admin, AuthId::anyone())]
+        }
+        // The root is open to anyone unless somebody has closed it, so it says nothing of what is meant.
+        (ZooKeeperAcl::Inherit, true) if parent == ROOT => Vec::new(),
+        (ZooKeeperAcl::Inherit, _) => parents_acl.into_iter().filter(|entry| !is_masked(entry)).collect(),
+    };
+    if session.has_login {
+        acl.extend_from_slice(&Acls::creator_all());
+    }
+    Ok(Some(acl))
+}
+
+/// Makes an empty node unless it is there, and whichever of its parents are missing.
+pub async fn make_path(session: &Session, policy: ZooKeeperAcl, path: &str, mode: CreateMode) -> Result<(), Error> {
+    let mut missing = vec![path];
+    while let Some(&node) = missing.last() {
+        let Some(acl) = for_node(session, policy, node).await? else {
+            missing.push(parent_of(node));
+            continue;
+        };
+        match session.client.create(node, &[], &mode.with_acls(Acls::new(&acl))).await {
+            Ok(_) | Err(Error::NodeExists) => _ = missing.pop(),
+            // The parent was an empty container, and has just been swept away.
+            Err(Error::NoNode) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Tells a lock with a login that anyone may write to `path`, unless it has asked for that.
+pub async fn warning(session: &Session, policy: ZooKeeperAcl, path: &str) -> Result<Option<&'static str>, Error> {
+    if !session.has_login || policy == ZooKeeperAcl::Open {
+        return Ok(None);
+    }
+    let Some((acl, _)) = found(session.client.get_acl(path).await)? else { return Ok(None) };
+    let is_open = acl.iter().any(|entry| entry.scheme() == "world" && entry.permission().has(Permission::WRITE));
+    Ok(is_open.then_some(OPEN_TO_ANYONE))
+}
+
+/// Whether the server took our client certificate for a login, which it does only if it is set to ask for one.
+///
+/// This creates nothing, as the node always exists. But the server first checks that the ACL names somebody.
+pub async fn is_authenticated(client: &Client) -> Result<bool, Error> {
+    match client.create("/zookeeper", &[], &CreateMode::Ephemeral.with_acls(Acls::creator_all())).await {
+        Err(Error::InvalidAcl) => Ok(false),
+        Ok(_) | Err(Error::NodeExists | Error::NoAuth) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+/// To a reader without the admin right, the server shows an `x` in place of each digest login's hash.
+fn is_masked(entry: &Acl) -> bool {
+    entry.scheme() == "digest" && entry.id().ends_with(":x")
+}
+
+fn parent_of(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some((parent, _)) if !parent.is_empty() => parent,
+        _ => ROOT,
+    }
+}
