@@ -1,4 +1,4 @@
-//! TCP and TLS to a `host:port`, for stores whose addresses are no URLs. No fault repeats what the server said.
+//! TCP and TLS to a `host:port`, where we dial and no driver does. No fault repeats what the server said.
 
 use std::{fmt, io};
 
@@ -37,10 +37,14 @@ impl Address {
     pub async fn dial(&self, tls: Option<&TlsConnector>) -> io::Result<Box<dyn Stream>> {
         let stream = TcpStream::connect((&*self.host.to_str(), self.port)).await?;
         stream.set_nodelay(true)?;
-        Ok(match tls {
-            Some(tls) => Box::new(tls.connect(self.host.clone(), stream).await?),
-            None => Box::new(stream),
-        })
+        match tls {
+            Some(tls) => self.start_tls(tls, stream).await,
+            None => Ok(Box::new(stream)),
+        }
+    }
+
+    pub async fn start_tls(&self, tls: &TlsConnector, stream: impl Stream + 'static) -> io::Result<Box<dyn Stream>> {
+        Ok(Box::new(tls.connect(self.host.clone(), stream).await?))
     }
 }
 

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    AlertDescription, CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
+    SignatureScheme, WantsVerifier,
+    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use tokio_rustls::TlsConnector;
 
@@ -26,10 +29,7 @@ pub fn connector(tls: &Tls, roots: &[CertificateDer<'static>]) -> Result<TlsConn
     if trusted.is_empty() {
         return Err(no_certificate("ca.crt"));
     }
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .expect("aws-lc-rs has TLS 1.2 and 1.3")
-        .with_root_certificates(trusted);
+    let builder = builder().with_root_certificates(trusted);
     let config = match &tls.identity {
         None => builder.with_no_client_auth(),
         Some((chain, key)) => {
@@ -39,6 +39,12 @@ pub fn connector(tls: &Tls, roots: &[CertificateDer<'static>]) -> Result<TlsConn
         }
     };
     Ok(Arc::new(config).into())
+}
+
+/// Encrypts, but takes any certificate. So it keeps out those who only listen, and says nothing of who answers.
+pub fn unverified_connector() -> TlsConnector {
+    let config = builder().dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth();
+    Arc::new(config).into()
 }
 
 /// Explains why one side turned the other down. `None` if the server may not speak TLS at all.
@@ -60,6 +66,12 @@ pub fn refusal(server: &str, error: &rustls::Error) -> Option<Fault> {
     Some(Fault::denied(format!("TLS with {server} failed: {cause}")))
 }
 
+fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("aws-lc-rs has TLS 1.2 and 1.3")
+}
+
 fn certificates(pem: &str, name: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     parsed.ok().filter(|found| !found.is_empty()).ok_or_else(|| no_certificate(name))
@@ -67,4 +79,43 @@ fn certificates(pem: &str, name: &str) -> Result<Vec<CertificateDer<'static>>, F
 
 fn no_certificate(name: &str) -> Fault {
     Fault::invalid(format!("{name} in the tls Secret must hold PEM certificates"))
+}
+
+/// Checks no signature either, as one by an unchecked certificate proves nothing.
+#[derive(Debug)]
+struct AnyServer;
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _certificate: &CertificateDer,
+        _intermediates: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp_response: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _message: &[u8],
+        _certificate: &CertificateDer,
+        _signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _message: &[u8],
+        _certificate: &CertificateDer,
+        _signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        aws_lc_rs::default_provider().signature_verification_algorithms.supported_schemes()
+    }
 }

@@ -8,10 +8,13 @@ use sqlx::{
 };
 use url::{Host, ParseError, Url};
 
-use super::dialect::Dialect;
+use super::{
+    dialect::Dialect,
+    relay::{Relay, Trust},
+};
 use crate::{
     api::condition::Fault,
-    backend::{Secrets, Tls, tls},
+    backend::{Secrets, dial, tls},
 };
 
 /// The driver reads these, and has no way to unset them.
@@ -29,6 +32,8 @@ pub struct Address {
     pub server: String,
     pub database: String,
     pub options: Options,
+    /// Without it, the driver dials the server itself.
+    pub relay: Option<Relay>,
 }
 
 #[derive(Clone)]
@@ -43,7 +48,19 @@ struct Login {
     user: String,
     password: String,
     database: String,
-    modes: (PgSslMode, MySqlSslMode),
+    tls_mode: TlsMode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TlsMode {
+    /// No TLS. Whoever answers may have the password.
+    Disable,
+    /// TLS if the server offers it. The server is not verified, and may not have the password.
+    Prefer,
+    /// TLS with whoever answers, who may have the password.
+    Require,
+    /// TLS with a server whose certificate is trusted and has its name.
+    Verify,
 }
 
 impl Address {
@@ -60,16 +77,28 @@ impl Address {
         };
         let login = Login::read(&url, default_port, secrets)?;
         let server = format!("{}:{}", url.host_str().unwrap_or_default(), login.port);
-        if let Some(secret) = &secrets.tls {
-            // Only to check the certificates: the driver would do so late, and quote them in its error.
-            tls::connector(secret, &tls::roots(secret)?)?;
-        }
-        let (tls, database) = (secrets.tls.clone().unwrap_or_default(), login.database_or_default().into());
+        let database = login.database_or_default().into();
         let options = match dialect {
-            Dialect::Postgres => Options::Postgres(login.for_postgres(tls)?),
-            Dialect::MySql => Options::MySql(login.for_mysql(tls)?),
+            Dialect::Postgres => Options::Postgres(login.for_postgres()?),
+            Dialect::MySql => Options::MySql(login.for_mysql()?),
         };
-        Ok(Self { dialect, server, database, options })
+        let dialled = dial::Address::parse(&server, login.port)
+            .ok_or_else(|| malformed("it must name a host by its DNS name or IP address, and a port above 0"))?;
+        let relay = login.trust(secrets)?.map(|trust| Relay::new(dialled, trust));
+        Ok(Self { dialect, server, database, options, relay })
+    }
+}
+
+impl Options {
+    /// The same login through a Unix socket, and the path at which the driver will look for that socket.
+    pub fn through_socket(&self, name: &str) -> (Self, String) {
+        match self {
+            Self::Postgres(options) => {
+                let path = format!("{name}/.s.PGSQL.{}", options.get_port());
+                (Self::Postgres(options.clone().socket(name)), path)
+            }
+            Self::MySql(options) => (Self::MySql(options.clone().socket(name)), name.into()),
+        }
     }
 }
 
@@ -91,13 +120,13 @@ impl Login {
             user: decode(url.username())?,
             password: decode(url.password().unwrap_or_default())?,
             database: decode(url.path().trim_start_matches('/'))?,
-            modes: (PgSslMode::Prefer, MySqlSslMode::Preferred),
+            tls_mode: TlsMode::Prefer,
         };
         for (name, value) in url.query_pairs() {
             match name.to_ascii_lowercase().as_str() {
                 "user" => login.user = value.into(),
                 "password" => login.password = value.into(),
-                "sslmode" | "ssl-mode" => login.modes = tls_modes(&value)?,
+                "sslmode" | "ssl-mode" => login.tls_mode = TlsMode::parse(&value)?,
                 name if IGNORED_OPTIONS.contains(&name) => {}
                 _ => {
                     return Err(Fault::invalid(
@@ -110,7 +139,7 @@ impl Login {
             login.password.clone_from(password);
         }
         if secrets.tls.is_some() {
-            login.modes = (PgSslMode::VerifyFull, MySqlSslMode::VerifyIdentity);
+            login.tls_mode = TlsMode::Verify;
         }
         if login.user.is_empty() {
             return Err(malformed("it names no user"));
@@ -126,61 +155,67 @@ impl Login {
         if self.database.is_empty() { &self.user } else { &self.database }
     }
 
-    fn for_postgres(self, tls: Tls) -> Result<PgConnectOptions, Fault> {
+    /// What the relay is to enforce. `None` where the url itself waives every check, which the driver can do alone.
+    fn trust(&self, secrets: &Secrets) -> Result<Option<Trust>, Fault> {
+        Ok(match self.tls_mode {
+            TlsMode::Disable | TlsMode::Require => None,
+            TlsMode::Prefer => Some(Trust::Unverified { tls: tls::unverified_connector() }),
+            TlsMode::Verify => {
+                let secret = secrets.tls.clone().unwrap_or_default();
+                let tls = tls::connector(&secret, &tls::roots(&secret)?)?;
+                Some(Trust::Verified { tls, password: self.password.clone() })
+            }
+        })
+    }
+
+    fn for_postgres(&self) -> Result<PgConnectOptions, Fault> {
         if let Some(name) = STICKY_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
             return Err(Fault::invalid(format!(
                 "the operator's {name} would apply to this lock; unset it in the operator's environment"
             )));
         }
         // Even what is empty is set, to displace what the driver took from the environment.
-        let options = PgConnectOptions::new_without_pgpass()
+        Ok(PgConnectOptions::new_without_pgpass()
             .host(&self.host)
             .port(self.port)
             .username(&self.user)
             .password(&self.password)
             .database(self.database_or_default())
-            .ssl_mode(self.modes.0)
-            .ssl_root_cert_from_pem(tls.ca.unwrap_or_default().into())
+            .ssl_mode(if self.tls_mode == TlsMode::Require { PgSslMode::Require } else { PgSslMode::Disable })
             .application_name("distlock")
             // PgBouncer refuses a client that sends it.
             .extra_float_digits(None)
-            .disable_statement_logging();
-        Ok(match tls.identity {
-            Some((certificate, key)) => options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key),
-            None => options,
-        })
+            .disable_statement_logging())
     }
 
-    fn for_mysql(self, tls: Tls) -> Result<MySqlConnectOptions, Fault> {
+    fn for_mysql(&self) -> Result<MySqlConnectOptions, Fault> {
         if self.database.is_empty() {
             return Err(malformed("it names no database"));
         }
-        let options = MySqlConnectOptions::new()
+        Ok(MySqlConnectOptions::new()
             .host(&self.host)
             .port(self.port)
             .username(&self.user)
             .password(&self.password)
             .database(&self.database)
-            .ssl_mode(self.modes.1)
-            .ssl_ca_from_pem(tls.ca.unwrap_or_default().into())
-            .disable_statement_logging();
-        Ok(match tls.identity {
-            Some((certificate, key)) => options.ssl_client_cert_from_pem(certificate).ssl_client_key_from_pem(key),
-            None => options,
-        })
+            .ssl_mode(if self.tls_mode == TlsMode::Require { MySqlSslMode::Required } else { MySqlSslMode::Disabled })
+            .enable_cleartext_plugin(self.tls_mode == TlsMode::Require)
+            .disable_statement_logging())
     }
 }
 
-/// Takes libpq's words and MySQL's alike.
-fn tls_modes(mode: &str) -> Result<(PgSslMode, MySqlSslMode), Fault> {
-    Ok(match mode.to_ascii_lowercase().as_str() {
-        "disable" | "disabled" => (PgSslMode::Disable, MySqlSslMode::Disabled),
-        "allow" | "prefer" | "preferred" => (PgSslMode::Prefer, MySqlSslMode::Preferred),
-        "require" | "required" => (PgSslMode::Require, MySqlSslMode::Required),
-        "verify-ca" | "verify_ca" => (PgSslMode::VerifyCa, MySqlSslMode::VerifyCa),
-        "verify-full" | "verify_identity" => (PgSslMode::VerifyFull, MySqlSslMode::VerifyIdentity),
-        _ => return Err(malformed("sslmode must be disable, prefer, require, verify-ca or verify-full")),
-    })
+impl TlsMode {
+    /// Takes libpq's words and MySQL's alike.
+    fn parse(mode: &str) -> Result<Self, Fault> {
+        Ok(match mode.to_ascii_lowercase().as_str() {
+            "disable" | "disabled" => Self::Disable,
+            "allow" | "prefer" | "preferred" => Self::Prefer,
+            "require" | "required" => Self::Require,
+            // Anyone can get a certificate from a public CA, so verify-ca has to check the name too.
+            "verify-ca" | "verify_ca" | "verify-full" | "verify_identity" => Self::Verify,
+            _ => return Err(malformed("sslmode must be disable, prefer, require, verify-ca or verify-full")),
+        })
+    }
 }
 
 fn decode(text: &str) -> Result<String, Fault> {

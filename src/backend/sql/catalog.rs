@@ -12,6 +12,15 @@ pub struct Catalog {
     /// Whether a commit is on disk before it is acknowledged.
     pub flushes_commits: bool,
     pub table: Option<Relation>,
+    pub namesake: Option<Namesake>,
+}
+
+/// A table in another PostgreSQL schema, to which another role's search path may lead the same name.
+pub struct Namesake {
+    /// Where the name leads this role, or where its table would be created. Empty if it has no such schema.
+    pub our_schema: String,
+    /// As `schema.table`.
+    pub other_table: String,
 }
 
 pub struct Relation {
@@ -58,6 +67,9 @@ pub enum Kind {
 impl Catalog {
     pub fn queries(dialect: Dialect, schema: Option<&str>, table: &str) -> Vec<String> {
         match dialect {
+            Dialect::Postgres if schema.is_none() => {
+                [postgres_queries(schema, table), vec![tables_named(table)]].concat()
+            }
             Dialect::Postgres => postgres_queries(schema, table),
             Dialect::MySql => mysql_queries(schema, table),
         }
@@ -73,7 +85,18 @@ impl Catalog {
             may_create_beside: table.flag(5),
             columns: reply.all("column").map(|column| Column::read(dialect, column)).collect(),
         });
-        Some(Self { is_read_only: server.flag(1), is_in_utc: server.flag(2), flushes_commits: server.flag(3), table })
+        let namesake = reply.all("named").find_map(|named| {
+            let our_schema = table.as_ref().map_or(named.text(3), |table| &table.schema);
+            let other_table = format!("{}.{}", named.text(1), named.text(2));
+            (named.text(1) != our_schema).then(|| Namesake { our_schema: our_schema.into(), other_table })
+        });
+        Some(Self {
+            is_read_only: server.flag(1),
+            is_in_utc: server.flag(2),
+            flushes_commits: server.flag(3),
+            table,
+            namesake,
+        })
     }
 }
 
@@ -159,6 +182,18 @@ fn postgres_queries(schema: Option<&str>, table: &str) -> Vec<String> {
              FROM {table} JOIN information_schema.columns c ON c.table_schema = n.nspname AND c.table_name = t.relname"
         ),
     ]
+}
+
+/// Lists this name's tables in any schema, whatever the role's rights. One schema has at most two, so three will do.
+fn tables_named(table: &str) -> String {
+    let [exact, folded] = [table, &table.to_ascii_lowercase()].map(|name| Dialect::Postgres.text(name));
+    format!(
+        "SELECT 'named', n.nspname, t.relname, current_schema() \
+         FROM pg_class t JOIN pg_namespace n ON n.oid = t.relnamespace \
+         WHERE t.relname IN ({exact}, {folded}) AND t.relkind IN ('r', 'p') AND t.relpersistence <> 't' \
+            AND NOT t.relispartition \
+         ORDER BY 2, 3 LIMIT 3"
+    )
 }
 
 fn mysql_queries(schema: Option<&str>, table: &str) -> Vec<String> {

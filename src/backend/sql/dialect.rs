@@ -122,7 +122,9 @@ impl Dialect {
     pub fn rollback(self) -> String {
         match self {
             Self::Postgres => "ROLLBACK".into(),
-            Self::MySql => format!("ROLLBACK; SET SESSION wait_timeout = {}", MYSQL_IDLE_LIMIT.as_secs()),
+            Self::MySql => {
+                format!("ROLLBACK; DO RELEASE_ALL_LOCKS(); SET SESSION wait_timeout = {}", MYSQL_IDLE_LIMIT.as_secs())
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use sqlx::{error::DatabaseError, mysql::MySqlDatabaseError};
 
+use super::relay::PasswordWithheld;
 use crate::{api::condition::Fault, backend::dial};
 
 #[derive(Debug)]
@@ -34,6 +35,11 @@ impl Failure {
             sqlx::Error::Tls(_) => disconnected(Fault::denied(format!(
                 "TLS with {server} could not start; turn it on at the server, or remove tls and sslmode"
             ))),
+            sqlx::Error::Configuration(error) if error.is::<PasswordWithheld>() => {
+                disconnected(Fault::denied(format!(
+                    "the database at {server} asks for the password itself, but is not verified; put its CA in tls, or for a public CA add sslmode=verify-full to the url. With sslmode=require or disable, whoever answers gets the password"
+                )))
+            }
             _ => disconnected(unintelligible(server)),
         }
     }

@@ -1,8 +1,9 @@
 //! Whether a table can hold locks as the spec asks, and in which columns.
 
 use super::{
-    catalog::{Catalog, Column, Kind, Relation},
+    catalog::{Catalog, Column, Kind, Namesake, Relation},
     dialect::Dialect,
+    quota::Quota,
 };
 use crate::{
     api::{
@@ -45,6 +46,12 @@ pub struct Layout {
     pub owners: Option<String>,
     /// Our table of token counters, quoted, unless it is missing and the role may not create it.
     pub tokens: Option<String>,
+    /// For `Pessimistic`, the limits on the connections that it keeps.
+    pub quota: Quota,
+    /// Why a later login may fail.
+    pub login_warning: Option<&'static str>,
+    /// Set if the table's name may lead other roles to another table. Holders then finish, and no new one starts.
+    ambiguity: Option<Fault>,
     /// Why a crash of the server can lose a held row.
     frailty: Option<&'static str>,
 }
@@ -84,10 +91,20 @@ impl Wanted {
     pub fn title(&self, server: &str) -> String {
         format!("the table {:?} at {server}", self.table)
     }
+
+    pub fn ambiguity(&self, title: &str, Namesake { our_schema, other_table }: &Namesake) -> Fault {
+        let ours = match our_schema.as_str() {
+            "" => "in no schema".into(),
+            schema => format!("{schema}.{}", self.table),
+        };
+        Fault::refused(format!(
+            "{title} is {ours} to this role, but may be {other_table} to another, and locks in two tables do not exclude each other; create the lock again with table set to the schema.table that all should use"
+        ))
+    }
 }
 
 impl Layout {
-    /// Leaves our own two tables for the caller to find.
+    /// Leaves our own two tables, the quota and the login's warning for the caller to find.
     pub fn judge(
         wanted: &Wanted,
         dialect: Dialect,
@@ -164,8 +181,24 @@ impl Layout {
             (_, false, Dialect::MySql) => Some("a crash can lose a held row; set innodb_flush_log_at_trx_commit to 1"),
             _ => None,
         };
-        let (owners, tokens) = (None, None);
-        Ok(Self { dialect, recipe, title, relation, key, owner, expiry, version, zone, owners, tokens, frailty })
+        let ambiguity = catalog.namesake.as_ref().map(|namesake| wanted.ambiguity(&title, namesake));
+        Ok(Self {
+            dialect,
+            recipe,
+            title,
+            relation,
+            key,
+            owner,
+            expiry,
+            version,
+            zone,
+            owners: None,
+            tokens: None,
+            quota: Quota::unlimited(dialect),
+            login_warning: None,
+            ambiguity,
+            frailty,
+        })
     }
 
     pub fn table(&self) -> String {
@@ -206,6 +239,10 @@ impl Layout {
         Err(Fault::refused(format!("{} cannot hold this key: {why}; use another spec.key or table", self.title)))
     }
 
+    pub fn check_unambiguous(&self) -> Result<(), Fault> {
+        self.ambiguity.clone().map_or(Ok(()), Err)
+    }
+
     pub fn check_insert(&self) -> Result<(), Fault> {
         let filled = [Some(&self.key), self.owner.as_ref(), self.expiry.as_ref(), self.version.as_ref()];
         let is_filled = |column: &Column| filled.iter().flatten().any(|filled| filled.name == column.name);
@@ -232,7 +269,9 @@ impl Layout {
             )
         });
         let table = format!("{}.{}", self.relation.schema, self.relation.name);
-        Inspection { occupant, guarantee, table: Some(table), warning: frailty.or(no_counter) }
+        let ambiguity = self.ambiguity.as_ref().map(Fault::to_string);
+        let warning = ambiguity.or(frailty).or(self.login_warning.map(Into::into)).or(no_counter);
+        Inspection { occupant, guarantee, table: Some(table), warning }
     }
 }
 

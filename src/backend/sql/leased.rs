@@ -50,6 +50,7 @@ impl Hold for LeasedHold {
     }
 
     async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
+        self.0.row(Caller::Owner).await?.layout.check_unambiguous()?;
         Ok(match self.as_owner(|row| [row.renew(), row.mint(floor)].concat()).await? {
             Some((row, reply)) => {
                 Minting::Minted { token: row.token(&reply, floor)?, valid_for: self.0.tenure.lease().duration() }

@@ -12,6 +12,8 @@ mod layout;
 mod leased;
 mod pinned;
 mod pool;
+mod quota;
+mod relay;
 mod row;
 mod survey;
 mod table;

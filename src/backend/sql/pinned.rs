@@ -46,6 +46,13 @@ enum Request {
     Release,
 }
 
+enum Attempt {
+    /// This connection has the row locked, in an open transaction.
+    Locked(Connection),
+    /// `Free` means that a lapsed owner has to be struck out first.
+    Missed(State),
+}
+
 #[async_trait]
 impl Hold for PinnedHold {
     async fn inspect(&mut self) -> Result<Inspection, Fault> {
@@ -61,6 +68,9 @@ impl Hold for PinnedHold {
         if state == State::Absent {
             // An application's FOR UPDATE on a missing row would succeed, and lock nothing.
             self.handle.tidy(Row::seed).await?;
+        }
+        if state != State::Taken {
+            self.prove_once(&row).await?;
         }
         Ok(row.inspection(state, &reply))
     }
@@ -149,34 +159,88 @@ impl PinnedHold {
         Self { handle, pin: None }
     }
 
-    /// One try at the row lock. `Free` means that a lapsed owner has to be struck out first.
+    /// One try at the key. `Free` means that a lapsed owner has to be struck out first.
     async fn lock(&mut self) -> Result<State, Failure> {
-        let (table, lease) = (self.handle.table.clone(), self.lease());
+        let table = self.handle.table.clone();
         let pool = &table.pool;
         let row = self.handle.row(Caller::Onlooker).await?;
         let _turn = pool.turns.take(Caller::Onlooker).await;
-        let statements = [row.look(), vec![SET_MARK.into()]].concat();
-        let (mut connection, reply) = pool.borrow(&pool.dialect().open_transaction(lease, &statements)).await?;
+        let connection = match self.lock_row(&row).await? {
+            Attempt::Locked(connection) => connection,
+            Attempt::Missed(state) => return Ok(state),
+        };
 
-        let state = row.state(&reply);
-        if !matches!(state, Ok(State::Free { has_lapsed_owner: false, .. })) {
+        let mut checks = row.layout.quota.join();
+        checks.extend(row.missed_owners());
+        // A server with no limits leaves nothing else to send.
+        checks.push(CHECK_MARK.into());
+        let (connection, reply) = pool.send(connection, &checks.join("; ")).await?;
+        if reply.first("exists").is_some() {
+            table.forget_layout();
             pool.roll_back(connection).await;
-            // This recipe never writes its id, so a row that shows it is somebody else's doing.
-            return Ok(state.map(|state| if state == State::Ours { State::Taken } else { state })?);
+            return Ok(State::Taken);
         }
-        if let Some(query) = row.missed_owners() {
-            let reply;
-            (connection, reply) = pool.send(connection, &query).await?;
-            if reply.first("exists").is_some() {
-                table.forget_layout();
-                pool.roll_back(connection).await;
-                return Ok(State::Taken);
-            }
+        if let Err(fault) = row.layout.quota.check(&reply, &pool.address.server) {
+            pool.roll_back(connection).await;
+            return Err(fault.into());
         }
+        let connection = self.prove(&row, connection).await?;
+
         let (requests, receiver) = mpsc::channel(1);
-        tokio::spawn(keep(connection, receiver, lease, pool.clone()));
+        tokio::spawn(keep(connection, receiver, self.lease(), pool.clone()));
         self.pin = Some(Pin { requests, layout: row.layout, is_end_announced: false });
         Ok(State::Ours)
+    }
+
+    /// The caller must hold a turn of the pool.
+    async fn lock_row(&self, row: &Row) -> Result<Attempt, Failure> {
+        let pool = &self.handle.table.pool;
+        let statements = [row.look(), vec![SET_MARK.into()]].concat();
+        let (connection, reply) = pool.borrow(&pool.dialect().open_transaction(self.lease(), &statements)).await?;
+        let state = row.state(&reply);
+        if matches!(state, Ok(State::Free { has_lapsed_owner: false, .. })) {
+            return Ok(Attempt::Locked(connection));
+        }
+        pool.roll_back(connection).await;
+        Ok(Attempt::Missed(match state? {
+            // This recipe never writes its id, so a row that shows it is somebody else's doing.
+            State::Ours => State::Taken,
+            state => state,
+        }))
+    }
+
+    /// Gives `holder` back if its row lock keeps a second connection out. Some servers take the statement for a plain
+    /// read, and would let everybody hold the key.
+    async fn prove(&self, row: &Row, holder: Connection) -> Result<Connection, Failure> {
+        let pool = &self.handle.table.pool;
+        let failure = match pool.commit(&[row.try_lock()]).await {
+            Ok(reply) if reply.first("locked").is_none() => return Ok(holder),
+            Ok(_) => Failure::from(Fault::refused(format!(
+                "{} let a second session lock a row that was locked already, so Pessimistic would exclude nobody; use the recipe UniqueRow or Optimistic",
+                row.layout.title
+            ))),
+            Err(failure) => failure,
+        };
+        // If the holder's connection has died meanwhile, then that is what went wrong.
+        let (holder, _) = pool.send(holder, CHECK_MARK).await?;
+        pool.roll_back(holder).await;
+        Err(failure)
+    }
+
+    /// Lets a lock that nobody has asked for yet say that its server is unfit.
+    async fn prove_once(&self, row: &Row) -> Result<(), Failure> {
+        let table = &self.handle.table;
+        let mut has_proved = table.has_proved_row_locks.lock().await;
+        if *has_proved {
+            return Ok(());
+        }
+        let _turn = table.pool.turns.take(Caller::Onlooker).await;
+        if let Attempt::Locked(holder) = self.lock_row(row).await? {
+            let holder = self.prove(row, holder).await?;
+            table.pool.roll_back(holder).await;
+            *has_proved = true;
+        }
+        Ok(())
     }
 
     fn lease(&self) -> Duration {

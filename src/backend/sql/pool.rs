@@ -111,7 +111,11 @@ impl Pool {
         let pool = self.clone();
         tokio::spawn(async move {
             let dialled = pool.in_time(async {
-                let mut connection = Connection::open(&pool.address.options).await?;
+                let Address { options, relay, .. } = &pool.address;
+                let mut connection = match relay {
+                    Some(relay) => relay.connect(options).await?,
+                    None => Connection::open(options).await?,
+                };
                 if let Some(settings) = pool.dialect().session_settings() {
                     connection.send(&settings).await?;
                 }

@@ -8,14 +8,22 @@ use super::{
     failure::{Cause, Failure, read_only, unintelligible},
     layout::{Layout, MAX_KEY_BYTES, Wanted},
     pool::Pool,
+    quota::Quota,
+    relay::Relay,
 };
 use crate::api::{condition::Fault, stores::SqlRecipe};
 
 pub async fn survey(pool: &Arc<Pool>, wanted: &Wanted) -> Result<Layout, Failure> {
     let (dialect, title) = (pool.dialect(), wanted.title(&pool.address.server));
     let mut catalog = read_catalog(pool, wanted).await?;
-    if catalog.table.is_none() && create(pool, lock_table(dialect, wanted)).await? {
-        catalog = read_catalog(pool, wanted).await?;
+    if catalog.table.is_none() {
+        if let Some(namesake) = &catalog.namesake {
+            return Err(wanted.ambiguity(&title, namesake).into());
+        }
+        // Of two roles that create a table each at once, at least one sees the other's in this second reading.
+        if create(pool, lock_table(dialect, wanted)).await? {
+            catalog = read_catalog(pool, wanted).await?;
+        }
     }
     let relation = catalog.table.take().ok_or_else(|| {
         Fault::denied(format!(
@@ -26,6 +34,10 @@ pub async fn survey(pool: &Arc<Pool>, wanted: &Wanted) -> Result<Layout, Failure
     check_lock_table(pool, &layout).await?;
     layout.owners = find_owners(pool, &layout).await?;
     layout.tokens = find_tokens(pool, &layout).await?;
+    if wanted.recipe == SqlRecipe::Pessimistic {
+        layout.quota = Quota::read(dialect, &pool.commit(&[Quota::query(dialect).into()]).await?);
+    }
+    layout.login_warning = pool.address.relay.as_ref().and_then(Relay::warning);
     Ok(layout)
 }
 

@@ -28,6 +28,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub struct Table {
     pub pool: Arc<Pool>,
     pub wanted: Wanted,
+    /// Whether a row lock has been seen to keep another session out. Held by the one idle lock that is finding out.
+    pub has_proved_row_locks: tokio::sync::Mutex<bool>,
     known: Mutex<Option<(Arc<Layout>, Instant)>>,
     surveying: tokio::sync::Mutex<()>,
 }
@@ -41,7 +43,13 @@ pub struct Handle {
 
 impl Table {
     pub fn new(pool: Arc<Pool>, wanted: Wanted) -> Self {
-        Self { pool, wanted, known: Mutex::default(), surveying: tokio::sync::Mutex::default() }
+        Self {
+            pool,
+            wanted,
+            has_proved_row_locks: false.into(),
+            known: Mutex::default(),
+            surveying: tokio::sync::Mutex::default(),
+        }
     }
 
     pub fn handle(self: &Arc<Self>, key: &str, tenure: &Tenure) -> Handle {

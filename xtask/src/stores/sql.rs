@@ -39,6 +39,7 @@ pub fn start(program: Program, authority: &Authority, is_in_berlin: bool) -> Res
 fn postgres(dir: &Path, port: u16, zone: &str) -> Result<Command> {
     let access = "host all postgres 127.0.0.1/32 trust\n\
                   hostssl all certified 127.0.0.1/32 cert\n\
+                  host all cleartext 127.0.0.1/32 password\n\
                   host all all 127.0.0.1/32 scram-sha-256\n";
     fs::write(dir.join("access"), access)?;
     let mut init = Program::Initdb.command()?;

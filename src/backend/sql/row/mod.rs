@@ -45,6 +45,11 @@ impl Row {
         vec![format!("SELECT 'locked' FROM {table} WHERE {at} AND {free} FOR UPDATE SKIP LOCKED"), self.read()]
     }
 
+    /// Locks the row whatever it holds, unless another session has.
+    pub fn try_lock(&self) -> String {
+        format!("SELECT 'locked' FROM {} WHERE {} FOR UPDATE SKIP LOCKED", self.table, self.at())
+    }
+
     /// Inserts the row as ours, in place of an expired one. Fails as a duplicate if any other is there.
     pub fn insert(&self) -> Vec<String> {
         let mut statements = vec![self.lock()];

@@ -45,6 +45,9 @@ impl Row {
 
     /// What `look` found. Fails if the key could never be taken.
     pub fn state(&self, reply: &Reply) -> Result<State, Fault> {
+        if !Self::shows_ours(reply) {
+            self.layout.check_unambiguous()?;
+        }
         let is_unique_row = self.layout.recipe == SqlRecipe::UniqueRow;
         let Some(row) = reply.first("row") else { return self.layout.check_insert().map(|()| State::Absent) };
         let (is_exact, is_ours, is_free) = (row.flag(1), row.flag(2), row.flag(3));

@@ -11,12 +11,16 @@ macro_rules! on_every_engine {
 }
 
 mod clocks;
+mod impostors;
 mod logins;
 mod outages;
 mod pgbouncer;
 mod rivals;
+mod row_locks;
+mod schemas;
 pub mod servers;
 mod tables;
+mod tls;
 
 use std::sync::LazyLock;
 
