@@ -94,6 +94,11 @@ impl Client {
         (self.time_is_up, self.cut_off_until) = (self.time_is_up.min(time), FOREVER);
     }
 
+    /// Whether its process is gone, and its work with it. One that is only cut off is still there.
+    pub fn has_exited(&self, time: Millis) -> bool {
+        self.is_done || self.is_dead() && time >= self.time_is_up
+    }
+
     pub fn due(&self, server: &Server) -> Millis {
         if self.is_done {
             return FOREVER;

@@ -29,7 +29,10 @@ use self::{
     store::Store,
     trace::Trace,
 };
-use crate::api::{DistributedLockSpec, Ledger};
+use crate::{
+    api::{DistributedLockSpec, Ledger},
+    arbiter::Event,
+};
 
 struct World {
     time: Millis,
@@ -139,7 +142,21 @@ impl World {
                 pod.tick(&mut self.server);
             }
         }
+        self.report_ended_containers();
         self.check_step();
         true
+    }
+
+    /// Each container has a watch of its own, so its end may be seen before the last writes to its claim.
+    fn report_ended_containers(&mut self) {
+        for client in self.clients.iter().filter(|client| client.has_exited(self.time)) {
+            for operator in &mut self.operators {
+                if operator.stop_watching_container(&client.uid) {
+                    self.trace.note(self.time, format_args!("the container of {} has ended", client.uid));
+                    operator.push(Event::ContainerEnded { claim_uid: client.uid.clone() });
+                    self.referee.ended_containers += 1;
+                }
+            }
+        }
     }
 }

@@ -116,6 +116,9 @@ impl Director {
         };
         let client = world.contend_on(clock, spec, work);
         world.clients[client].succeeds = world.random.u8(..4) > 0;
+        if !world.clients[client].is_script() && world.random.bool() {
+            world.put_in_container(client);
+        }
     }
 
     /// Ends the faults, and the holds that only a person can end.

@@ -85,6 +85,12 @@ impl Operator {
         self.port.0.borrow_mut().inbox.push_back(event);
     }
 
+    /// Returns whether it was watching the container of this claim's client.
+    pub fn stop_watching_container(&mut self, claim_uid: &str) -> bool {
+        let watched = &mut self.port.0.borrow_mut().watched_containers;
+        watched.extract_if(.., |uid| uid == claim_uid).count() > 0
+    }
+
     /// Too late for a caller that has given up.
     pub fn respond(&mut self, call: u64, arrives: Millis, response: Response) {
         if call == self.calls && self.awaited.as_ref().is_some_and(|(times_out, _)| arrives < *times_out) {

@@ -25,6 +25,11 @@ impl World {
         self.clients.len() - 1
     }
 
+    /// Says on the claim that the client runs in a pod, whose kubelet will report its end.
+    pub(super) fn put_in_container(&mut self, client: usize) {
+        self.server.change_claim(&self.clients[client].uid, |claim| claim.pod_name = Some("runner".into()));
+    }
+
     /// Contends, and returns once the work has started.
     pub(super) fn hold(&mut self) -> usize {
         let client = self.contend(FOREVER);

@@ -27,6 +27,8 @@ pub struct Slots {
     /// When the loop wants to be woken, if it waits for a time.
     pub alarm: Option<Instant>,
     pub notices: Vec<Notice>,
+    /// The claims whose containers the loop watches, by UID.
+    pub watched_containers: Vec<String>,
     pub stands_down: bool,
     /// Other locks fill the lanes until then.
     pub jammed_until: Option<Instant>,
@@ -115,7 +117,9 @@ impl Surroundings for Port {
         self.0.borrow_mut().notices.push(notice);
     }
 
-    fn look_out_for(&mut self, _: Vec<Resident>) {}
+    fn look_out_for(&mut self, residents: Vec<Resident>) {
+        self.0.borrow_mut().watched_containers = residents.into_iter().map(|resident| resident.claim.uid).collect();
+    }
 
     async fn wait(&mut self, until: Option<Instant>) -> ControlFlow<(), Option<Event>> {
         assert!(until.is_none_or(|until| until > self.now().instant), "a wait that has passed would spin");

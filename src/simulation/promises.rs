@@ -23,6 +23,8 @@ pub struct Referee {
     pub grants: Vec<Grant>,
     /// How often a grant was checked against another live waiter.
     pub contests: u64,
+    /// How often an operator was told that a holder's container had ended.
+    pub ended_containers: u64,
     shortest_lease: Millis,
     /// The most Exclusive holders that the spec has ever allowed.
     room: usize,
@@ -55,6 +57,7 @@ impl Referee {
             forgotten: Vec::new(),
             grants: Vec::new(),
             contests: 0,
+            ended_containers: 0,
             shortest_lease: lease_seconds as Millis * 1000,
             room: 1,
             by_hand: Vec::new(),

@@ -11,7 +11,7 @@
 
 use std::panic::catch_unwind;
 
-use super::{Clock, FOREVER, Millis, World, moves::Director, trace::Trace};
+use super::{Clock, FOREVER, Millis, World, moves::Director, promises::Referee, trace::Trace};
 
 const DEFAULT_SCHEDULES: u64 = 3000;
 /// One schedule in this many is a long storm. The others are brief, so that each minute tries many beginnings.
@@ -23,6 +23,17 @@ struct Totals {
     faults: u64,
     grants: u64,
     contests: u64,
+    ended_containers: u64,
+}
+
+impl Totals {
+    fn add(&mut self, other: &Self) {
+        self.steps += other.steps;
+        self.faults += other.faults;
+        self.grants += other.grants;
+        self.contests += other.contests;
+        self.ended_containers += other.ended_containers;
+    }
 }
 
 #[test]
@@ -32,10 +43,7 @@ fn the_promises_hold_under_random_faults() {
     let (mut totals, mut failed) = (Totals::default(), Vec::new());
     for seed in first..first + count {
         match catch_unwind(|| play(seed, Trace::Off)) {
-            Ok(Totals { steps, faults, grants, contests }) => {
-                (totals.steps, totals.faults) = (totals.steps + steps, totals.faults + faults);
-                (totals.grants, totals.contests) = (totals.grants + grants, totals.contests + contests);
-            }
+            Ok(played) => totals.add(&played),
             Err(_) => {
                 println!("seed {seed} broke a promise");
                 failed.push(seed);
@@ -51,7 +59,10 @@ fn the_promises_hold_under_random_faults() {
         panic!("these seeds broke a promise: {failed:?}");
     }
     println!("{count} schedules: {totals:?}");
-    let has_substance = totals.grants > count && totals.faults > count && totals.contests > count / 4;
+    let has_substance = totals.grants > count
+        && totals.faults > count
+        && totals.contests > count / 4
+        && totals.ended_containers > count / 20;
     assert!(has_substance || count < 100, "the schedules leave too little to check");
 }
 
@@ -69,7 +80,8 @@ fn play(seed: u64, trace: Trace) -> Totals {
     if is_storm {
         check_rest(&mut world);
     }
-    Totals { steps: world.steps, faults, grants: world.referee.grants.len() as u64, contests: world.referee.contests }
+    let Referee { grants, contests, ended_containers, .. } = world.referee;
+    Totals { steps: world.steps, faults, grants: grants.len() as u64, contests, ended_containers }
 }
 
 /// P4: with the faults over, every live contender gets its turn and the lock comes free.

@@ -235,10 +235,10 @@ fn a_hand_written_claim_has_a_lease_from_when_it_is_told_to_stop() {
 fn the_end_of_its_container_passes_a_holder_at_once() {
     let mut world = world();
     let (holder, waiter) = (world.hold(), world.contend(FOREVER));
+    world.put_in_container(holder);
     world.run(1000);
-    let claim_uid = world.clients[holder].uid.clone();
     world.clients[holder].kill(world.time);
-    world.operators[0].push(crate::arbiter::Event::ContainerEnded { claim_uid });
+    world.report_ended_containers();
     assert!(world.until(|world| world.is_working(waiter)) < 100);
     assert_eq!(world.ledger().history[0].outcome, "ContainerEnded");
 }
