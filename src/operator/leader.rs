@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeSet,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
@@ -11,6 +10,7 @@ use std::{
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
+use sha2::{Digest, Sha256};
 use tokio::{sync::watch, time::timeout};
 
 use super::Context;
@@ -104,15 +104,40 @@ impl Election {
     }
 }
 
-/// Operators that share a home but serve other namespaces must not stand by for one another.
+/// Operators stand by for one another only if they serve the very same namespaces.
 fn lease_name(home: &str, served: &[String]) -> String {
-    match BTreeSet::from_iter(served.iter().map(String::as_str)) {
-        served if served.is_empty() => CLUSTER_ELECTION.into(),
-        served if served.contains(home) => NAMESPACE_ELECTION.into(),
-        served => format!("{:016x}.{NAMESPACE_ELECTION}", BuildHasherDefault::<DefaultHasher>::new().hash_one(served)),
+    let served = BTreeSet::from_iter(served.iter().map(String::as_str));
+    match Vec::from_iter(served).as_slice() {
+        [] => CLUSTER_ELECTION.into(),
+        [only] if *only == home => NAMESPACE_ELECTION.into(),
+        served => {
+            let digest = Sha256::digest(served.join(","));
+            let prefix: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+            format!("{prefix}.{NAMESPACE_ELECTION}")
+        }
     }
 }
 
 fn identity(id: String) -> Tenure {
     Tenure { id, lease_seconds: LEASE_SECONDS }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(served: &[&str]) -> String {
+        lease_name("home", &served.iter().map(|namespace| namespace.to_string()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn each_set_of_namespaces_has_an_election_of_its_own() {
+        let names = [&[][..], &["home"], &["a"], &["home", "a"], &["home", "b"]].map(name);
+        assert_eq!(BTreeSet::from_iter(&names).len(), names.len(), "{names:?}");
+    }
+
+    #[test]
+    fn the_name_depends_on_neither_the_order_nor_the_build() {
+        assert_eq!(name(&["home", "a", "a"]), "88abfab3233c08db.namespace.operator.distlock.dev");
+    }
 }

@@ -24,6 +24,19 @@ pub fn site_behind_proxy() -> (Site<'static>, Proxy, String) {
 }
 
 #[apply(live)]
+fn operators_that_share_one_namespace_each_serve_their_other() {
+    let [home, first, second] = [(); 3].map(|()| Site::without_operator(&CLUSTER));
+    let _operators = [&first, &second].map(|other| {
+        let served = format!("--watch-namespace={},{}", home.namespace, other.namespace);
+        home.extra_operator(|command| _ = command.arg(served))
+    });
+    for site in [&home, &first, &second] {
+        site.lock("a", json!({}));
+        site.run(&["a"], "true").assert_exits(0);
+    }
+}
+
+#[apply(live)]
 fn with_the_operator_frozen_the_command_stops_before_the_key_expires() {
     let (site, redis) = (Site::new(), Redis::start());
     site.lock("l", json!({"leaseDurationSeconds": 6}));
