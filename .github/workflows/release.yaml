@@ -11,6 +11,8 @@ jobs:
     permissions:
       contents: read
     uses: ./.github/workflows/ci.yaml
+    with:
+      all: true
 
   publish:
     needs: test

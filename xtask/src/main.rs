@@ -35,8 +35,11 @@ enum Task {
     },
     /// Build the image from a release binary, and check its size (needs root)
     Image,
-    /// Run every test, including those that need real servers and, as root, a real kubelet
+    /// Run the tests, including those that need real servers and, as root, a real kubelet
     Test {
+        /// Run the operator's cases on every store, and not only on one store of each kind
+        #[arg(long)]
+        all: bool,
         /// Fail, rather than leave out the tests on a real kubelet, where they cannot run
         #[arg(long)]
         require_kubelet: bool,
@@ -54,7 +57,7 @@ fn main() -> ExitCode {
         Task::Chaos(_) => tasks::chaos::run(),
         Task::Demo { keep } => tasks::demo::run(keep).map(|()| ExitCode::SUCCESS),
         Task::Image => tasks::image::run().map(|()| ExitCode::SUCCESS),
-        Task::Test { require_kubelet, args } => tasks::test::run(require_kubelet, &args),
+        Task::Test { all, require_kubelet, args } => tasks::test::run(all, require_kubelet, &args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -36,17 +36,33 @@ impl Subject {
 /// - `proxied`: stores that can be reached through a proxy, unlike those that send clients to other addresses.
 /// - `two_clusters`: stores outside the cluster.
 /// - `skew`: only where it is listed, as it is slow: once for each way of keeping time.
+///
+/// The operator sees no difference between stores that share an implementation of `Hold`. So all but one of them are
+/// declared `conformance!(variant name, ...)`, which puts the cases with an operator in a module `full_matrix`. Those
+/// run under `cargo xtask test --all`.
 macro_rules! conformance {
-    ($name:ident, $subject:expr) => {
-        conformance!($name, $subject, [basics, restarts, proxied, two_clusters]);
+    (variant $name:ident, $($rest:tt)+) => {
+        conformance!(@modules $name, full_matrix, $($rest)+);
     };
-    ($name:ident, $subject:expr, [$($group:ident),+]) => {
+    ($name:ident, $($rest:tt)+) => {
+        conformance!(@modules $name, with_operator, $($rest)+);
+    };
+    (@modules $name:ident, $operator:ident, $subject:expr) => {
+        conformance!(@modules $name, $operator, $subject, [basics, restarts, proxied, two_clusters]);
+    };
+    (@modules $name:ident, $operator:ident, $subject:expr, [$($group:ident),+]) => {
+        #[allow(unused_imports, reason = "some groups have cases at one level only")]
         mod $name {
             use super::*;
-            $(conformance!(@$group $subject);)+
+            $(conformance!(@hold $group $subject);)+
+
+            mod $operator {
+                use super::*;
+                $(conformance!(@lock $group $subject);)+
+            }
         }
     };
-    (@basics $subject:expr) => {
+    (@hold basics $subject:expr) => {
         conformance!(@cases $subject, hold:
             one_owner_at_a_time
             only_the_owner_renews_mints_and_releases
@@ -57,19 +73,26 @@ macro_rules! conformance {
             a_waiter_learns_that_the_key_is_free
             a_waiter_that_left_blocks_nobody
         );
-        conformance!(@cases $subject, lock: a_standing_holder_is_acquired_renewed_and_freed);
     };
-    (@restarts $subject:expr) => {
+    (@hold restarts $subject:expr) => {
         conformance!(@cases $subject, hold: another_process_carries_on_a_tenure);
-        conformance!(@cases $subject, lock: a_holder_outlives_a_killed_operator);
     };
-    (@proxied $subject:expr) => {
+    (@hold proxied $subject:expr) => {
         conformance!(@cases $subject, hold: lost_replies_leave_nothing_behind a_stalled_connection_is_replaced);
     };
-    (@two_clusters $subject:expr) => {
+    (@hold two_clusters $subject:expr) => {};
+    (@hold skew $subject:expr) => {};
+    (@lock basics $subject:expr) => {
+        conformance!(@cases $subject, lock: a_standing_holder_is_acquired_renewed_and_freed);
+    };
+    (@lock restarts $subject:expr) => {
+        conformance!(@cases $subject, lock: a_holder_outlives_a_killed_operator);
+    };
+    (@lock proxied $subject:expr) => {};
+    (@lock two_clusters $subject:expr) => {
         conformance!(@cases $subject, lock: two_busy_clusters_with_skewed_clocks_take_turns);
     };
-    (@skew $subject:expr) => {
+    (@lock skew $subject:expr) => {
         conformance!(@cases $subject, lock: a_skewed_operator_neither_takes_early_nor_holds_late);
     };
     (@cases $subject:expr, $file:ident: $($case:ident)+) => {

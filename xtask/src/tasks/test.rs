@@ -8,7 +8,7 @@ use xtask::process::die_with_this_thread;
 use xtask::programs::{Program, java_classpath, libfaketime};
 use xtask::sandbox::Sandbox;
 
-pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
+pub fn run(all: bool, require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
     let obstacle = match Sandbox::start() {
         Err(error) if require_kubelet => return Err(error).context("the tests on a real kubelet cannot run"),
         started => started.err(),
@@ -37,8 +37,12 @@ pub fn run(require_kubelet: bool, args: &[String]) -> Result<ExitCode> {
     let mut command = super::cargo("test");
     command.args(["--workspace", "--no-fail-fast", "--"]).args(default_flags(args)).args(args);
     command.args(obstacle.is_some().then_some("--skip=as_root"));
+    command.args((!all).then_some("--skip=::full_matrix::"));
     die_with_this_thread(&mut command, Signal::SIGKILL);
     let status = command.status().context("cannot run cargo")?;
+    if !all {
+        eprintln!("The operator's cases ran on one store of each kind. `cargo xtask test --all` runs them on all.");
+    }
     warn();
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

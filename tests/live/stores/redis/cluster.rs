@@ -104,7 +104,7 @@ fn announced_node() -> Subject {
     })
 }
 
-conformance!(conformance, SHARDS.subject(), [basics, restarts, two_clusters]);
+conformance!(variant conformance, SHARDS.subject(), [basics, restarts, two_clusters]);
 conformance!(behind_a_proxy, announced_node(), [proxied]);
 
 #[apply(live)]

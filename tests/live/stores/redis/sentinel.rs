@@ -68,7 +68,7 @@ fn announced_primary() -> Subject {
     })
 }
 
-conformance!(conformance, SET.subject(), [basics, restarts, two_clusters]);
+conformance!(variant conformance, SET.subject(), [basics, restarts, two_clusters]);
 conformance!(behind_a_proxy, announced_primary(), [proxied]);
 
 #[apply(live)]

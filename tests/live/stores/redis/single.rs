@@ -19,7 +19,7 @@ static VALKEY: LazyLock<Redis> = LazyLock::new(|| Redis::launch(Program::ValkeyS
 
 conformance!(redis_conformance, REDIS.subject());
 conformance!(clocks, REDIS.subject(), [skew]);
-conformance!(valkey_conformance, VALKEY.subject());
+conformance!(variant valkey_conformance, VALKEY.subject());
 
 #[apply(live)]
 fn the_key_is_a_string_with_the_tenure_and_the_counter_outlives_it() {

@@ -76,17 +76,17 @@ fn assert_fault<T: std::fmt::Debug>(outcome: Result<T, Fault>, kind: FaultKind, 
 }
 
 conformance!(postgres_unique_row, subject(Engine::Postgres, "UniqueRow"));
-conformance!(postgres_optimistic, subject(Engine::Postgres, "Optimistic"));
+conformance!(variant postgres_optimistic, subject(Engine::Postgres, "Optimistic"));
 conformance!(postgres_pessimistic, subject(Engine::Postgres, "Pessimistic"), [basics, proxied, two_clusters]);
 conformance!(postgres_skewed, subject(Engine::Postgres, "UniqueRow"), [skew]);
-conformance!(postgres_key_only, key_only(Engine::Postgres), [basics, restarts]);
+conformance!(variant postgres_key_only, key_only(Engine::Postgres), [basics, restarts]);
 
-conformance!(mysql_unique_row, subject(Engine::MySql, "UniqueRow"));
-conformance!(mysql_optimistic, subject(Engine::MySql, "Optimistic"));
-conformance!(mysql_pessimistic, subject(Engine::MySql, "Pessimistic"), [basics, proxied, two_clusters]);
-conformance!(mysql_key_only, key_only(Engine::MySql), [basics, restarts]);
+conformance!(variant mysql_unique_row, subject(Engine::MySql, "UniqueRow"));
+conformance!(variant mysql_optimistic, subject(Engine::MySql, "Optimistic"));
+conformance!(variant mysql_pessimistic, subject(Engine::MySql, "Pessimistic"), [basics, proxied, two_clusters]);
+conformance!(variant mysql_key_only, key_only(Engine::MySql), [basics, restarts]);
 
-conformance!(mariadb_unique_row, subject(Engine::MariaDb, "UniqueRow"));
-conformance!(mariadb_optimistic, subject(Engine::MariaDb, "Optimistic"));
-conformance!(mariadb_pessimistic, subject(Engine::MariaDb, "Pessimistic"), [basics, proxied, two_clusters]);
-conformance!(mariadb_key_only, key_only(Engine::MariaDb), [basics, restarts]);
+conformance!(variant mariadb_unique_row, subject(Engine::MariaDb, "UniqueRow"));
+conformance!(variant mariadb_optimistic, subject(Engine::MariaDb, "Optimistic"));
+conformance!(variant mariadb_pessimistic, subject(Engine::MariaDb, "Pessimistic"), [basics, proxied, two_clusters]);
+conformance!(variant mariadb_key_only, key_only(Engine::MariaDb), [basics, restarts]);

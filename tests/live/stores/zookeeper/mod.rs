@@ -14,12 +14,12 @@ const RECIPES: [&str; 3] = ["EphemeralSequential", "Ephemeral", "PersistentSeque
 const LONG: i32 = 600;
 
 conformance!(ephemeral_sequential, SINGLE.subject("EphemeralSequential"));
-conformance!(ephemeral, SINGLE.subject("Ephemeral"));
-conformance!(persistent_sequential, SINGLE.subject("PersistentSequential"));
+conformance!(variant ephemeral, SINGLE.subject("Ephemeral"));
+conformance!(variant persistent_sequential, SINGLE.subject("PersistentSequential"));
 
-conformance!(ephemeral_sequential_on_three, ENSEMBLE.subject("EphemeralSequential"));
-conformance!(ephemeral_on_three, ENSEMBLE.subject("Ephemeral"));
-conformance!(persistent_sequential_on_three, ENSEMBLE.subject("PersistentSequential"));
+conformance!(variant ephemeral_sequential_on_three, ENSEMBLE.subject("EphemeralSequential"));
+conformance!(variant ephemeral_on_three, ENSEMBLE.subject("Ephemeral"));
+conformance!(variant persistent_sequential_on_three, ENSEMBLE.subject("PersistentSequential"));
 
 conformance!(clocks, SINGLE.subject("EphemeralSequential"), [skew]);
 
