@@ -63,3 +63,4 @@ mod run;
 #[macro_use]
 mod suite;
 mod stores;
+mod upgrade;
