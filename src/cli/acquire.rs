@@ -7,15 +7,13 @@ use kube::ResourceExt;
 
 use super::{
     Cluster, Failure,
-    bid::{Bid, unless_interrupted},
+    bid::Bid,
     exit,
+    interrupt::{block_on_with_signals, unless_interrupted},
     output::span,
     say, values,
 };
-use crate::{
-    api::timing::seconds,
-    client::supervisor::{reentry, signals::Signals},
-};
+use crate::{api::timing::seconds, client::supervisor::reentry::EnclosingHold};
 
 const EPILOGUE: &str = "\
 Standard output is the claim's name and nothing else. Nothing stops your steps when the time is up, so prefer `run`
@@ -39,11 +37,13 @@ pub struct Acquire {
 
 impl Acquire {
     pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
-        let (lock, mut signals, mut request) = (&self.bid.lock, Signals::catch()?, self.bid.request());
+        let lock = &self.bid.lock;
+        let mut request = self.bid.request();
         request.claim.ttl_seconds = Some(self.ttl);
-        super::block_on(async {
-            let granted = self.bid.place(cluster, request, &mut signals, async |bidder| {
-                if reentry::enclosing_hold(&bidder.find_lock().await?.uid().unwrap_or_default()).is_some() {
+        block_on_with_signals(async |signals| {
+            let granted = self.bid.place(cluster, request, signals, async |bidder| {
+                let lock_uid = bidder.find_lock().await?.uid().unwrap_or_default();
+                if EnclosingHold::find(&lock_uid).is_some() {
                     let message = format!("an enclosing `distlock run` holds {lock:?} already; drop one of the two");
                     return Err(Failure::new(exit::USAGE, message));
                 }
@@ -51,7 +51,7 @@ impl Acquire {
             });
             let guard = granted.await?;
             if let Err(error) = io::stdout().write_all(format!("{}\n", guard.claim_name()).as_bytes()) {
-                let fate = match unless_interrupted(guard.release(), &mut signals).await {
+                let fate = match unless_interrupted(guard.release(), signals).await {
                     Some(Ok(())) => "is released again",
                     _ => "stays held until its time is up",
                 };

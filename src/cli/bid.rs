@@ -8,6 +8,7 @@ use kube::Api;
 use super::{
     Cluster, Failure, exit,
     hints::Hints,
+    interrupt::{interruption, unless_interrupted},
     progress::Progress,
     values::{duration, holder_name, resource_name},
 };
@@ -57,6 +58,7 @@ pub struct Bid {
 pub struct Bidder<'a> {
     bid: &'a Bid,
     contender: Contender,
+    locks: Api<DistributedLock>,
     claims: Api<LockClaim>,
     hints: Hints,
 }
@@ -80,7 +82,7 @@ impl Bid {
         let granted = async { contend(bidder.insert(self.connect(cluster, request).await?)).await };
         let outcome = tokio::select! {
             biased;
-            code = signals.fatal() => Err(Failure::quiet(code)),
+            failure = interruption(signals) => Err(failure),
             granted = granted => granted,
         };
         if let Some(bidder) = &mut bidder {
@@ -100,6 +102,7 @@ impl Bid {
         Ok(Bidder {
             bid: self,
             contender,
+            locks: Api::namespaced(client.clone(), &namespace),
             claims: Api::namespaced(client, &namespace),
             hints: cluster.hints(&namespace),
         })
@@ -130,25 +133,19 @@ impl Bidder<'_> {
     pub async fn find_lock(&mut self) -> Result<&DistributedLock, Failure> {
         let progress = Progress::new(&self.bid.lock);
         self.contender
-            .find_lock(|obstacle| progress.tell(obstacle))
+            .find_lock(|obstacle| progress.show(obstacle))
             .await
             .map_err(|error| self.bid.refusal(error, &self.hints))
     }
 
     pub async fn acquire(&mut self) -> Result<Guard, Failure> {
-        let (progress, own) = (Progress::new(&self.bid.lock), self.contender.claim_name.subscribe());
-        tokio::select! {
-            granted = self.contender.acquire(|it| progress.tell(it)) => granted.map_err(|it| self.bid.refusal(it, &self.hints)),
-            never = progress.show_place(self.claims.clone(), own) => match never {},
-        }
-    }
-}
-
-/// A signal that was meant for the command must not cut a quick release short. A later one does.
-pub async fn unless_interrupted<T>(release: impl Future<Output = T>, signals: &mut Signals) -> Option<T> {
-    let impatience = async { (tokio::time::sleep(Duration::from_secs(1)).await, signals.fatal().await) };
-    tokio::select! {
-        released = release => Some(released),
-        _ = impatience => None,
+        let progress = Progress::new(&self.bid.lock);
+        let own_claim = self.contender.claim_name.subscribe();
+        let granted = tokio::select! {
+            granted = self.contender.acquire(|obstacle| progress.note(obstacle)) => granted,
+            never = progress.show_lasting_silence(&self.locks) => match never {},
+            never = progress.show_place(self.claims.clone(), own_claim) => match never {},
+        };
+        granted.map_err(|error| self.bid.refusal(error, &self.hints))
     }
 }

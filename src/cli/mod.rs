@@ -7,6 +7,7 @@ mod forget;
 mod hints;
 mod identity;
 mod install;
+mod interrupt;
 mod operator;
 mod output;
 mod progress;
@@ -17,7 +18,7 @@ mod status;
 mod values;
 mod wait;
 
-use std::{fmt::Display, io, process::ExitCode, time::Duration};
+use std::{fmt::Display, io, os::unix::ffi::OsStrExt, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
@@ -29,7 +30,7 @@ use self::{
 };
 use crate::{
     api::crd,
-    client::{Error, supervisor::guard},
+    client::{Error, supervisor::watchdog},
     transport::ApiError,
 };
 
@@ -102,11 +103,10 @@ struct Failure {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match guard_socket() {
-        Some(socket) => guard::main(socket).map(|()| 0).map_err(Failure::from),
+    let outcome = match watchdog_socket() {
+        Some(socket) => watchdog::main(socket).map(|()| 0).map_err(Failure::from),
         None => {
-            let matches = Arguments::command().bin_name(hints::program()).get_matches();
-            let Arguments { command, cluster } = Arguments::from_arg_matches(&matches).unwrap_or_else(|it| it.exit());
+            let Arguments { command, cluster } = parse_arguments().unwrap_or_else(|error| error.exit());
             match command {
                 Command::Run(run) => run.main(&cluster),
                 Command::Status(status) => block_on(status.main(&cluster)),
@@ -122,12 +122,19 @@ pub fn main() -> ExitCode {
             }
         }
     };
-    ExitCode::from(outcome.unwrap_or_else(|Failure { code, message }| {
-        if !message.is_empty() {
-            say(message);
-        }
-        code
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        failure.tell();
+        failure.code
     }))
+}
+
+fn parse_arguments() -> Result<Arguments, clap::Error> {
+    let parser = || Arguments::command().bin_name(hints::program());
+    let matches = parser().try_get_matches().map_err(|error| {
+        let understood = parser().ignore_errors(true).try_get_matches().unwrap_or_default();
+        if understood.subcommand_name() == Some("run") { run::suggest_separator(error) } else { error }
+    })?;
+    Arguments::from_arg_matches(&matches)
 }
 
 fn block_on(work: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
@@ -141,9 +148,10 @@ fn run_on(runtime: Runtime, work: impl Future<Output = Result<u8, Failure>>) -> 
     outcome
 }
 
-fn guard_socket() -> Option<i32> {
+/// The descriptor that a supervisor passed, if it started this process as its watchdog.
+fn watchdog_socket() -> Option<i32> {
     let mut words = std::env::args_os();
-    words.next().filter(|name| name == guard::NAME)?;
+    words.next().filter(|name| name.as_bytes() == watchdog::NAME.to_bytes())?;
     words.next()?.to_str()?.parse().ok().filter(|socket| *socket >= 0)
 }
 
@@ -169,6 +177,12 @@ impl Failure {
 
     fn new(code: u8, message: impl Display) -> Self {
         Self { code, message: message.to_string() }
+    }
+
+    fn tell(&self) {
+        if !self.message.is_empty() {
+            say(&self.message);
+        }
     }
 }
 

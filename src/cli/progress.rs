@@ -1,6 +1,6 @@
 //! What a waiter shows: a live line at a terminal, and in a log a line for each change.
 
-use std::{collections::HashMap, convert::Infallible, io, pin::pin, time::Duration};
+use std::{cell::RefCell, collections::HashMap, convert::Infallible, io, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -10,13 +10,23 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use tokio::sync::{Notify, watch};
 
 use super::{output::printable, queue, say};
-use crate::{api::LockClaim, client::Obstacle, transport};
+use crate::{
+    api::{DistributedLock, LockClaim},
+    client::Obstacle,
+    transport,
+};
+
+/// An operator that is at work on a held lock changes its status within this time, at the default lease.
+const STALL: Duration = Duration::from_secs(8);
 
 /// The line is erased when this is dropped.
 pub struct Progress<'a> {
     lock: &'a str,
     line: Option<ProgressBar>,
     is_waiting: Notify,
+    last_shown: RefCell<Option<Obstacle>>,
+    /// The part whose answer is late, if that is the latest obstacle.
+    silence: watch::Sender<Option<Obstacle>>,
 }
 
 impl<'a> Progress<'a> {
@@ -26,10 +36,62 @@ impl<'a> Progress<'a> {
         let line = line.with_prefix(format!("waiting for {lock:?}")).with_finish(ProgressFinish::AndClear);
         // A background job must not draw over the prompt.
         let is_live = !line.is_hidden() && tcgetpgrp(io::stderr()) == Ok(getpgrp());
-        Self { lock, line: is_live.then_some(line), is_waiting: Notify::new() }
+        Self {
+            lock,
+            line: is_live.then_some(line),
+            is_waiting: Notify::new(),
+            last_shown: RefCell::default(),
+            silence: watch::Sender::default(),
+        }
     }
 
-    pub fn tell(&self, obstacle: &Obstacle) {
+    /// Shows the obstacle, unless it is a late answer. In a crowd, answers are late though nothing is wrong.
+    pub fn note(&self, obstacle: &Obstacle) {
+        if matches!(obstacle, Obstacle::Operator | Obstacle::ApiServer(_)) {
+            self.silence.send_replace(Some(obstacle.clone()));
+        } else {
+            self.silence.send_replace(None);
+            self.show(obstacle);
+        }
+    }
+
+    /// Shows a late answer that [`Progress::note`] held back, once the lock shows no sign of work either.
+    pub async fn show_lasting_silence(&self, locks: &Api<DistributedLock>) -> Infallible {
+        let mut silences = self.silence.subscribe();
+        loop {
+            let silence = silences.borrow_and_update().clone();
+            let show_if_it_lasts = async {
+                if let Some(obstacle) = &silence {
+                    self.until_stalled(locks).await;
+                    self.show(obstacle);
+                }
+                std::future::pending::<()>().await
+            };
+            tokio::select! {
+                biased;
+                _ = silences.changed() => {}
+                () = show_if_it_lasts => {}
+            }
+        }
+    }
+
+    /// Returns when the lock has stayed unchanged for a while, or cannot be read.
+    async fn until_stalled(&self, locks: &Api<DistributedLock>) {
+        let mut last_version = None;
+        while let Ok(lock) = transport::call(locks.get(self.lock)).await {
+            if lock.resource_version() == last_version {
+                return;
+            }
+            last_version = lock.resource_version();
+            tokio::time::sleep(STALL).await;
+        }
+    }
+
+    pub fn show(&self, obstacle: &Obstacle) {
+        let previous = self.last_shown.replace(Some(obstacle.clone()));
+        if previous.as_ref() == Some(obstacle) {
+            return;
+        }
         let Some(line) = &self.line else { return say(format!("waiting for {:?}: {obstacle}", self.lock)) };
         line.set_message(printable(&obstacle.to_string()));
         line.enable_steady_tick(Duration::from_millis(200));

@@ -1,14 +1,23 @@
 //! `distlock run`.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+use std::{
+    ffi::OsString,
+    os::unix::process::{CommandExt, ExitStatusExt},
+};
 
-use clap::Args;
+use clap::{
+    Args,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use kube::ResourceExt;
 
 use super::{
     Cluster, Failure,
-    bid::{Bid, Bidder, unless_interrupted},
-    exit, say,
+    bid::{Bid, Bidder},
+    exit, hints,
+    interrupt::{block_on_with_signals, unless_interrupted},
+    output::printable,
+    say,
     values::once_id,
 };
 use crate::{
@@ -16,10 +25,11 @@ use crate::{
     client::{
         Guard, Request,
         supervisor::{
-            self, Ending, Supervisor,
-            epitaph::{self, Epitaph},
-            reentry,
-            signals::Signals,
+            CommandExit, Ending, Supervisor,
+            launch::{Launch, LaunchFailure},
+            reentry::EnclosingHold,
+            signals::{self, Signals},
+            termination_marker::{self, TerminationMarker},
         },
     },
 };
@@ -34,7 +44,7 @@ Examples:
   distlock run migrate --once v42 -- ./migrate.sh
 
 Exit codes:
-  the command's  it ran under the lock to its end (128+N for a signal; 126, 127 as in a shell)
+  the command's  it ran under the lock to its end (126, 127 as in a shell); if a signal ended it, `run` dies of that too
   0              also: the --once ID has succeeded already
   2              usage
   66             no such lock
@@ -49,7 +59,7 @@ pub struct Run {
     #[command(flatten)]
     bid: Bid,
 
-    /// Run only if no command with this ID has yet exited 0 under this lock
+    /// Run only if no command with this ID has yet exited 0, uninterrupted, under this lock
     #[arg(long, value_name = "ID", value_parser = once_id)]
     once: Option<String>,
 
@@ -58,70 +68,94 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
+struct Grant {
+    supervisor: Supervisor,
+    guard: Guard,
+    lock_uid: String,
+}
+
 impl Run {
     pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
-        let mut signals = Signals::catch()?;
-        let request = self.once.iter().fold(self.bid.request(), |request, id| request.once(id));
-        let request = Request { pod: epitaph::pod_name(), ..request };
-        let lost =
-            |what: &str, why| Failure::new(exit::LOST, format!("lost the lock {:?}, {what}: {why}", self.bid.lock));
-        super::block_on(async {
-            let granted = self.bid.place(cluster, request, &mut signals, async |bidder| self.contend(bidder).await);
-            let (supervisor, mut guard, environment) = granted.await?;
-            let epitaph = Epitaph::write(guard.claim_name());
-            let outcome = match supervisor.run(self.command.clone(), environment, &mut guard, &mut signals).await {
-                Ending::Exited(code) => Ok(code),
-                Ending::NotStarted { code, cause } => Err(Failure::new(code, cause)),
-                Ending::Stopped(why) => Err(lost("and stopped the command", why)),
-                Ending::Unstoppable(why) => {
-                    std::mem::forget(epitaph);
-                    return Err(lost(
-                        "and PART OF THE COMMAND STILL RUNS, as it cannot be killed (end it by hand)",
-                        why,
-                    ));
-                }
-            };
-            drop(epitaph);
-            self.let_go(guard, outcome.as_ref().ok().copied(), &mut signals).await;
-            outcome
+        let mut request = Request { pod: termination_marker::pod_name(), ..self.bid.request() };
+        if let Some(id) = &self.once {
+            request = request.once(id);
+        }
+        block_on_with_signals(async |signals| {
+            let grant = self.bid.place(cluster, request, signals, async |bidder| self.contend(bidder).await).await?;
+            let status = self.run_and_release(grant, signals).await?.status;
+            if let Some(signal) = status.signal() {
+                signals.set_cause_of_death(signal);
+                return Ok(signals::shell_code(signal));
+            }
+            Ok(status.code().map_or(exit::FAILURE, |code| code as u8))
         })
     }
 
-    async fn contend(&self, bidder: &mut Bidder<'_>) -> Result<(Supervisor, Guard, Vec<(String, String)>), Failure> {
+    async fn contend(&self, bidder: &mut Bidder<'_>) -> Result<Grant, Failure> {
         let lock = bidder.find_lock().await?;
-        if let Some(token) = reentry::enclosing_hold(&lock.uid().unwrap_or_default()) {
-            return Err(self.join(lock, token));
+        if let Some(hold) = EnclosingHold::find(&lock.uid().unwrap_or_default()) {
+            // A hold whose command has ended cannot be joined. It is about to be released, so we queue behind it.
+            let joined = hold.join();
+            if joined.is_ok() {
+                return Err(self.become_command(lock, hold.token));
+            }
         }
         let supervisor = Supervisor::start().map_err(|error| {
-            Failure::new(exit::FAILURE, format!("cannot start a guard process: {error}; is /proc mounted?"))
+            Failure::new(exit::FAILURE, format!("cannot start a watchdog process: {error}; is /proc mounted?"))
         })?;
         let guard = bidder.acquire().await?;
         let lock_uid = bidder.find_lock().await?.uid().unwrap_or_default();
-        let mut environment = self.environment(guard.token());
-        environment.push(reentry::announce(&lock_uid, guard.token(), supervisor.guard_pid()));
-        Ok((supervisor, guard, environment))
+        Ok(Grant { supervisor, guard, lock_uid })
     }
 
-    /// `code` is the command's, if it ran to its end under the lock.
-    async fn let_go(&self, guard: Guard, code: Option<u8>, signals: &mut Signals) {
-        if let Some(id) = self.once.as_ref().filter(|_| code == Some(0)) {
-            let cause = match unless_interrupted(guard.complete(), signals).await {
-                Some(Ok(())) => return,
-                Some(Err(error)) => error.to_string(),
-                None => "a signal cut it short".into(),
-            };
-            say(format!("the command succeeded, but {id:?} may run again, as that may not be recorded: {cause}"));
-        } else if let (Some(Err(error)), Some(_)) = (unless_interrupted(guard.release(), signals).await, code) {
+    async fn run_and_release(&self, grant: Grant, signals: &mut Signals) -> Result<CommandExit, Failure> {
+        let Grant { supervisor, mut guard, lock_uid } = grant;
+        let lost =
+            |what: &str, why| Failure::new(exit::LOST, format!("lost the lock {:?}, {what}: {why}", self.bid.lock));
+        let marker = TerminationMarker::write(guard.claim_name());
+        let launch = self.launch(guard.token());
+        let outcome = match supervisor.run(launch, &lock_uid, &mut guard, signals, tell_leftovers).await {
+            Ending::Exited(exit) => Ok(exit),
+            Ending::NotStarted(failure) => Err(failure.into()),
+            Ending::Stopped(why) => Err(lost("and stopped the command", why)),
+            Ending::Unstoppable(why) => {
+                // Only the end of the container can now show that the command has stopped, so the marker stays.
+                std::mem::forget(marker);
+                return Err(lost("and PART OF THE COMMAND STILL RUNS, as it cannot be killed (end it by hand)", why));
+            }
+        };
+        drop(marker);
+
+        match &outcome {
+            Ok(exit) => self.release(guard, exit, signals).await,
+            // The failure to tell of is the one above, whatever becomes of the release.
+            Err(_) => _ = unless_interrupted(guard.release(), signals).await,
+        }
+        outcome
+    }
+
+    /// Releases after a command that came to its end under the lock, and records `--once` if it succeeded.
+    async fn release(&self, guard: Guard, exit: &CommandExit, signals: &mut Signals) {
+        if let Some(id) = &self.once {
+            if exit.is_success() {
+                return record_success(id, guard, signals).await;
+            }
+            if let Some(signal) = exit.interrupted_by.filter(|_| exit.status.success()) {
+                let signal = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+                say(format!("the command exited 0 after {signal}, perhaps unfinished, so {id:?} is not recorded"));
+            }
+        }
+        if let Some(Err(error)) = unless_interrupted(guard.release(), signals).await {
             say(format!("could not release {:?}, so it comes free within a lease: {error}", self.bid.lock));
         }
     }
 
     /// Becomes the command, which the enclosing `run` supervises. Returns only on failure.
-    fn join(&self, lock: &DistributedLock, token: FencingToken) -> Failure {
+    fn become_command(&self, lock: &DistributedLock, token: FencingToken) -> Failure {
         let name = &self.bid.lock;
         let mut holders = lock.status.iter().flat_map(|status| &status.holders);
         let holder = holders.find(|holder| holder.fencing_token == token && holder.is_active());
-        let Some((holder, (program, arguments))) = holder.zip(self.command.split_first()) else {
+        let Some(holder) = holder else {
             return Failure::new(exit::LOST, format!("the enclosing `distlock run` has lost the lock {name:?}"));
         };
         // To queue instead would be to wait for ourselves.
@@ -134,12 +168,54 @@ impl Run {
             let message = format!("--once cannot be recorded while an enclosing `distlock run` holds {name:?}");
             return Failure::new(exit::USAGE, format!("{message}; {way_out}"));
         }
-        let error = Command::new(program).args(arguments).envs(self.environment(token)).exec();
-        let (code, cause) = supervisor::launch_failure(&self.command, &error);
-        Failure::new(code, cause)
+        let launch = self.launch(token);
+        let error = launch.command().exec();
+        launch.failure(&error).into()
     }
 
-    fn environment(&self, token: FencingToken) -> Vec<(String, String)> {
-        vec![("DISTLOCK_NAME".into(), self.bid.lock.clone()), ("DISTLOCK_FENCING_TOKEN".into(), token.to_string())]
+    fn launch(&self, token: FencingToken) -> Launch {
+        let mut words = self.command.iter().cloned();
+        Launch {
+            program: words.next().unwrap_or_default(),
+            arguments: words.collect(),
+            environment: vec![
+                ("DISTLOCK_NAME".into(), self.bid.lock.clone()),
+                ("DISTLOCK_FENCING_TOKEN".into(), token.to_string()),
+            ],
+        }
+    }
+}
+
+/// Adds a tip to the usage error for a command that was given without `--`.
+pub fn suggest_separator(mut error: clap::Error) -> clap::Error {
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && !word.starts_with('-')
+    {
+        let word = printable(word);
+        let example = format!("{} run NAME -- {word} ...", hints::program());
+        let tip = format!("if '{word}' begins the command, '--' is missing before it: {example}");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
+async fn record_success(id: &str, guard: Guard, signals: &mut Signals) {
+    let cause = match unless_interrupted(guard.complete(), signals).await {
+        Some(Ok(())) => return,
+        Some(Err(error)) => error.to_string(),
+        None => "a signal cut it short".into(),
+    };
+    say(format!("the command succeeded, but {id:?} may run again, as that may not be recorded: {cause}"));
+}
+
+fn tell_leftovers(names: &str) {
+    let way_out = "wait for it in the command, or start it with setsid to let it outlive a command that succeeds";
+    say(format!("stopping what the command left running: {names}; {way_out}"));
+}
+
+impl From<LaunchFailure> for Failure {
+    fn from(failure: LaunchFailure) -> Self {
+        Self::new(failure.code, failure.message)
     }
 }

@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::output::is_unprintable;
 use crate::api::{MAX_HOLD_SECONDS, MAX_HOLDER_LENGTH, MAX_ONCE_LENGTH};
 
+/// humantime takes these, and guesses their length.
+const CALENDAR_UNITS: [&str; 7] = ["month", "months", "y", "yr", "yrs", "year", "years"];
+
 /// A lock's or a namespace's. Names go into URLs and selectors, so nothing else gets that far.
 pub fn resource_name(text: &str) -> Result<String, String> {
     name(text.trim(), 63)
@@ -20,11 +23,22 @@ pub fn claim_name(text: &str) -> Result<String, String> {
 /// Bare seconds as flock takes them, or a unit as kubectl does.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.ok_or_else(|| "give seconds, such as 30 or 0.5, or a duration, such as 500ms or 10m".into())
+    let expected = || "give seconds, such as 30 or 0.5, or a duration, such as 500ms or 10m".to_owned();
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).map_err(|_| expected());
+    }
+
+    let lower_case = text.to_lowercase();
+    let duration = humantime::parse_duration(&lower_case).map_err(|_| expected())?;
+    if units(&lower_case).any(|unit| CALENDAR_UNITS.contains(&unit)) {
+        Err("months and years have no fixed length; give days, such as 30d or 365d".into())
+    } else if units(text).any(|unit| unit == "M") {
+        Err(format!("M could mean minutes or months; write {lower_case} for minutes, or give days, such as 30d"))
+    } else if text != lower_case {
+        Err(format!("units are in lower case; write {lower_case}"))
+    } else {
+        Ok(duration)
+    }
 }
 
 /// Rounded up, so that the hold is never shorter than was asked.
@@ -39,6 +53,10 @@ pub fn holder_name(text: &str) -> Result<String, String> {
 
 pub fn once_id(text: &str) -> Result<String, String> {
     label(text, "an ID", MAX_ONCE_LENGTH)
+}
+
+fn units(duration: &str) -> impl Iterator<Item = &str> {
+    duration.split(|character: char| !character.is_alphabetic())
 }
 
 fn name(name: &str, longest: usize) -> Result<String, String> {

@@ -11,7 +11,9 @@ use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, j
 use kube::{Api, Client, ResourceExt};
 
 use super::{
-    Cluster, Failure, exit, identity, say,
+    Cluster, Failure, OPERATOR_PATIENCE, exit, identity,
+    interrupt::{block_on_with_signals, interruption},
+    say,
     values::{duration, resource_name},
 };
 use crate::{
@@ -19,7 +21,7 @@ use crate::{
         DistributedLock, Holder,
         pod::{LABEL, annotation, claim_name},
     },
-    client::{Moment, Obstacle, PROMPT, supervisor::signals::Signals},
+    client::{Moment, Obstacle, PROMPT},
     transport::{self, ApiError, RETRY_INTERVAL, Refusals},
 };
 
@@ -67,8 +69,6 @@ struct Waiter<'a> {
 
 impl Wait {
     pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
-        // A container's first process ignores any signal that it does not catch.
-        let mut signals = Signals::catch()?;
         let mut waiter = Waiter {
             lock: &self.lock,
             started: Moment::now(),
@@ -79,10 +79,11 @@ impl Wait {
             refusals: Refusals::default(),
         };
         let limit = waiter.started + self.timeout.unwrap_or(Duration::MAX).max(PROMPT);
-        super::block_on(async {
+        // A container's first process ignores any signal that it does not catch.
+        block_on_with_signals(async |signals| {
             let linger = tokio::select! {
                 waited = waiter.wait(cluster) => waited?,
-                code = signals.fatal() => return Ok(code),
+                failure = interruption(signals) => return Err(failure),
                 () = limit.wait() => {
                     let Failure { code, message } = &waiter.hindrance;
                     let mut message = format!("gave up waiting for {:?}: {message}", self.lock);
@@ -94,7 +95,7 @@ impl Wait {
             };
             tokio::select! {
                 () = tokio::time::sleep(linger) => Ok(0),
-                code = signals.fatal() => Ok(code),
+                failure = interruption(signals) => Err(failure),
             }
         })
     }
@@ -139,13 +140,14 @@ impl Waiter<'_> {
             }
 
             let next_read = read_at + if holder.is_some() { pause } else { QUEUED_POD_READ };
-            let prompt = self.started + PROMPT;
+            let times_to_tell = [PROMPT, OPERATOR_PATIENCE].map(|delay| self.started + delay);
+            let next_to_tell = times_to_tell.into_iter().find(|time| !time.has_passed());
             tokio::select! {
                 Some(version) = versions.next() => {
                     is_cut_off = version.is_err();
                     match version {
                         Ok(version) => lock = Some(version),
-                        Err(error) if lock.is_some() => self.note(Failure::from(error), false),
+                        Err(error) if lock.is_some() => self.note(Failure::from(error), PROMPT),
                         Err(ApiError::NotFound(_)) => return Err(crate::client::Error::NotInstalled.into()),
                         Err(error) => self.outwait(error)?,
                     }
@@ -155,7 +157,7 @@ impl Waiter<'_> {
                     read_at = Moment::now();
                     pause = if holder.is_some() { (2 * pause).min(SLOWEST_POD_READ) } else { FIRST_POD_READ };
                 },
-                () = prompt.wait(), if !prompt.has_passed() => {}
+                () = next_to_tell.unwrap_or(next_read).wait(), if next_to_tell.is_some() => {}
             }
         }
     }
@@ -194,17 +196,18 @@ impl Waiter<'_> {
 
     fn explain(&mut self, lock: Option<&DistributedLock>, uid: &str) {
         let Some(lock) = lock else {
-            return self.note(Failure::new(exit::NO_SUCH_LOCK, "this namespace has no such lock; create it"), true);
+            return self
+                .note(Failure::new(exit::NO_SUCH_LOCK, "this namespace has no such lock; create it"), Duration::ZERO);
         };
         let obstacle = lock.status.as_ref().and_then(|it| Obstacle::in_ledger(it, &claim_name(self.lock, uid)));
         match obstacle {
-            Some(busy @ Obstacle::Busy(_)) => self.note(Failure::new(exit::BUSY, busy), true),
-            Some(other) => self.note(Failure::new(exit::UNAVAILABLE, other), true),
+            Some(busy @ Obstacle::Busy(_)) => self.note(Failure::new(exit::BUSY, busy), Duration::ZERO),
+            Some(other) => self.note(Failure::new(exit::UNAVAILABLE, other), Duration::ZERO),
             // Between two holders the lock looks free, and that is no fault of the operator's.
             None if self.hindrance.code == exit::BUSY => {}
             None => {
                 let message = format!("{}; `kubectl describe pod` may say more", Obstacle::Operator);
-                self.note(Failure::new(exit::UNAVAILABLE, message), false);
+                self.note(Failure::new(exit::UNAVAILABLE, message), OPERATOR_PATIENCE);
             }
         }
     }
@@ -229,13 +232,13 @@ impl Waiter<'_> {
             ApiError::Forbidden(_) if !has_lasted => error.into(),
             _ => return Err(error.into()),
         };
-        self.note(hindrance, false);
+        self.note(hindrance, PROMPT);
         Ok(())
     }
 
-    /// What may be only a slow start is not told at once.
-    fn note(&mut self, hindrance: Failure, is_certain: bool) {
-        if (is_certain || (self.started + PROMPT).has_passed()) && self.told != hindrance.message {
+    /// What may be only a slow start, as among many pods, is not told until the wait has lasted for `quiet_for`.
+    fn note(&mut self, hindrance: Failure, quiet_for: Duration) {
+        if (self.started + quiet_for).has_passed() && self.told != hindrance.message {
             say(format!("waiting for {:?}: {}", self.lock, hindrance.message));
             self.told.clone_from(&hindrance.message);
         }

@@ -48,9 +48,10 @@ impl fmt::Display for Obstacle {
         match self {
             Self::Busy(holder) => f.write_str(holder),
             Self::Store(cause) => write!(f, "the lock's store is not ready: {cause}"),
-            Self::Operator => {
-                f.write_str("the distlock operator is not answering; check that it runs and watches this namespace")
-            }
+            Self::Operator => f.write_str(
+                "the distlock operator is not answering in time; unless it is only busy, check that it runs and \
+                 watches this namespace",
+            ),
             Self::ApiServer(cause) => write!(
                 f,
                 "the API server is not answering: {cause}; check the kubeconfig, or in a service mesh, that the proxy \

@@ -6,7 +6,7 @@ use kube::{
 };
 
 use crate::{
-    api::{DistributedLock, Holder, KeepAlive, Ledger, LockClaim, PastHold},
+    api::{DistributedLock, Holder, KeepAlive, Ledger, LockClaim, PastHold, annotation},
     cli::{Failure, exit, hints::Hints},
     client::Error,
     transport::{self, ApiError},
@@ -65,6 +65,14 @@ impl<'a> Case<'a> {
         Err(Failure::new(exit::USAGE, format!("{message}\n  {force}")))
     }
 
+    /// Whether an earlier `release` has written on the claim. One with `--assume-stopped` took the lock away instead.
+    pub fn is_marked_released(&self) -> bool {
+        self.claim.as_ref().map(ResourceExt::annotations).is_some_and(|annotations| {
+            annotations.get(annotation::RELEASED) == Some(&self.uid)
+                && !annotations.contains_key(annotation::ASSUMED_STOPPED_BY)
+        })
+    }
+
     /// `None` if the claim is gone. The UID keeps the write from another claim of this name.
     pub async fn annotate(&self, annotations: &[(&str, &str)]) -> Result<Option<LockClaim>, ApiError> {
         let patch = transport::annotations(Some(&self.uid), annotations);
@@ -79,7 +87,8 @@ impl<'a> Case<'a> {
     }
 
     pub fn record_in<'l>(&self, ledger: &'l Ledger) -> Option<&'l PastHold> {
-        let token = self.holder.as_ref()?.fencing_token;
+        let claims_token = || self.claim.as_ref()?.status.as_ref()?.fencing_token;
+        let token = self.holder.as_ref().map(|holder| holder.fencing_token).or_else(claims_token)?;
         ledger.history.iter().rfind(|past| past.fencing_token == token)
     }
 }

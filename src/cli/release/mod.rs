@@ -19,7 +19,8 @@ use crate::{
 };
 
 const EPILOGUE: &str = "\
-Without --force it exits 76 if the hold had been lost or its time was up: the work may not have been alone.
+Without --force it exits 76 if the hold had been lost or its time was up, so that the work may not have been
+alone. It also exits 76 if the claim has been released before.
 
 Examples:
   distlock release \"$claim\"
@@ -65,9 +66,18 @@ impl Release {
                 format!("{name} had already lost {lock:?}: {why}; check its work, which may not have been alone");
             Err(Failure::new(exit::LOST, message))
         };
+        let released_already = || Err(Failure::new(exit::LOST, format!("{name} has been released already")));
         case.check_is_unattended()?;
+        if case.is_marked_released() {
+            return released_already();
+        }
         let Some(claim) = case.annotate(&[(annotation::RELEASED, &case.uid)]).await? else {
-            return lost(reason::explain(reason::CLAIM_DELETED));
+            // The operator deletes a claim once its hold is over, and only the history says how that hold ended.
+            let ledger = lookup::get(&case.locks, lock).await.ok().and_then(|lock| lock.status).unwrap_or_default();
+            return match case.record_in(&ledger).map(|past| past.outcome.as_str()) {
+                Some(reason::RELEASED) => released_already(),
+                outcome => lost(reason::explain(outcome.unwrap_or(reason::CLAIM_DELETED))),
+            };
         };
         let status = claim.status.unwrap_or_default();
         match status.answer() {

@@ -1,142 +1,187 @@
-//! Runs a command so that no part of it outlives the hold.
+//! Runs a command so that no part of it outlives the hold, except what it detached before it succeeded.
 //!
-//! The command is the child of a guard: a second process that does nothing but enforce the deadline. So the command
-//! is stopped in time even if this process is killed or frozen, and this process steps in if the guard is.
+//! The command is the child of a watchdog: a second process that enforces the deadline. So the command is stopped in
+//! time even if this process is killed or frozen, and this process steps in if the watchdog is.
 
-pub mod epitaph;
-pub mod guard;
+mod dispositions;
+pub mod init;
+pub mod launch;
 mod protocol;
 pub mod reentry;
 pub mod signals;
+pub mod termination_marker;
 mod tree;
+pub mod watchdog;
 
 use std::{
-    ffi::OsString,
     io,
-    os::{fd::AsRawFd, unix::process::CommandExt},
-    process::Command,
+    os::{
+        fd::AsRawFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    sys::signal::Signal,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::unix::{OwnedReadHalf, OwnedWriteHalf},
 };
 
 use self::{
-    protocol::{Order, Report, Schedule},
+    launch::{Launch, LaunchFailure},
+    protocol::{Cleanup, Order, Report, Schedule},
     signals::Signals,
 };
-use super::Guard;
+use super::{Guard, Loss, Moment};
 
-/// How long after the deadline the guard's report may take before we doubt the guard.
+/// How long after the deadline the watchdog's last report may take before we doubt the watchdog.
 const REPORT_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Supervisor {
-    guard: std::process::Child,
+    watchdog: Child,
     reports: Lines<BufReader<OwnedReadHalf>>,
     orders: OwnedWriteHalf,
 }
 
 pub enum Ending {
-    /// It ran to its end under the lock. The code is a shell's: 128 plus the number of a fatal signal.
-    Exited(u8),
-    NotStarted {
-        code: u8,
-        cause: String,
-    },
+    /// The command came to its end under the lock.
+    Exited(CommandExit),
+    NotStarted(LaunchFailure),
     /// It was stopped, for this reason.
     Stopped(String),
-    /// It should have been stopped, but some process would not die.
+    /// It should have been stopped, for this reason, but some process would not die.
     Unstoppable(String),
 }
 
+#[derive(Clone, Copy)]
+pub struct CommandExit {
+    pub status: ExitStatus,
+    /// The first fatal signal that was meant for the command, which may have handled it and still exited 0.
+    pub interrupted_by: Option<i32>,
+}
+
+impl CommandExit {
+    /// Whether the command exited 0 by itself.
+    pub fn is_success(&self) -> bool {
+        self.status.success() && self.interrupted_by.is_none()
+    }
+}
+
 impl Supervisor {
-    /// Starts the guard ahead of the grant, to keep its start-up out of the hand-off.
+    /// Starts the watchdog ahead of the grant, to keep its start-up out of the hand-off.
     pub fn start() -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(guard::NAME).arg(theirs.as_raw_fd().to_string());
+        command.arg0(&*watchdog::NAME.to_string_lossy()).arg(theirs.as_raw_fd().to_string());
+        dispositions::pass_on(&mut command);
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(move || Ok(fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?)) };
-        let guard = command.spawn()?;
+        let watchdog = command.spawn()?;
         ours.set_nonblocking(true)?;
         let (reports, orders) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        Ok(Self { guard, reports: BufReader::new(reports).lines(), orders })
+        Ok(Self { watchdog, reports: BufReader::new(reports).lines(), orders })
     }
 
-    pub fn guard_pid(&self) -> u32 {
-        self.guard.id()
-    }
-
-    /// Returns only when every process of the command is gone, or has proved unstoppable.
+    /// Returns only when every process that has to stop is gone, or has proved unstoppable. `tell_leftovers` hears the
+    /// names of those that are stopped after the command's end. Signals from after that end are left in `signals`.
     pub async fn run(
         mut self,
-        command: Vec<OsString>,
-        environment: Vec<(String, String)>,
-        hold: &mut Guard,
+        mut launch: Launch,
+        lock_uid: &str,
+        guard: &mut Guard,
         signals: &mut Signals,
+        tell_leftovers: impl Fn(&str),
     ) -> Ending {
-        let mut schedule = Schedule::of(hold.terms());
-        self.order(Order::Start { command, environment, schedule }).await;
-        let mut loss = None;
-        let report = loop {
+        let hold_id = reentry::hold_id(lock_uid, guard.token(), self.watchdog.id());
+        launch.environment.push(reentry::variable(&hold_id));
+        let mut schedule = Schedule::of(guard.terms());
+        self.order(Order::Start { launch, hold_id, schedule }).await;
+
+        let mut interrupted_by = None;
+        let mut exit: Option<CommandExit> = None;
+        let mut loss: Option<Loss> = None;
+        let mut last_report_due: Option<Moment> = None;
+        loop {
             tokio::select! {
                 biased;
-                line = self.reports.next_line() => {
-                    break line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
-                }
-                extension = hold.extended(), if loss.is_none() => {
-                    schedule = extension.as_ref().map_or(schedule.brought_forward(), |terms| Schedule::of(*terms));
+                report = self.next_report() => match report {
+                    Some(Report::NotStarted(failure)) => return Ending::NotStarted(failure),
+                    Some(Report::CommandEnded { wait_status }) => {
+                        // A signal to the whole group can end the command before we have read our own copy of it.
+                        let interrupted_by = interrupted_by.or(signals.take_fatal());
+                        let ended = CommandExit { status: ExitStatus::from_raw(wait_status), interrupted_by };
+                        let cleanup = if ended.is_success() { Cleanup::SpareDetached } else { Cleanup::StopAll };
+                        self.order(Order::CleanUp(cleanup)).await;
+                        exit = Some(ended);
+                    }
+                    Some(Report::StoppingLeftovers { names }) => tell_leftovers(&names),
+                    Some(Report::Finished) => {
+                        return match exit {
+                            Some(exit) => Ending::Exited(exit),
+                            None => Ending::Stopped(loss.unwrap_or_else(|| guard.lateness()).to_string()),
+                        };
+                    }
+                    None => return self.take_over(loss),
+                },
+                extension = guard.extended(), if loss.is_none() => {
+                    match extension {
+                        Ok(terms) => schedule = Schedule::of(terms),
+                        Err(why) => {
+                            schedule = schedule.brought_forward();
+                            loss = Some(why);
+                        }
+                    }
                     self.order(Order::Reschedule(schedule)).await;
-                    loss = extension.err();
                 }
-                signal = signals.next() => self.order(Order::Forward(signal)).await,
-                () = schedule.kill_at.wait() => {
-                    let line = tokio::time::timeout(REPORT_DELAY, self.step_in()).await.ok().flatten();
-                    break line.and_then(|line| serde_json::from_str(&line).ok());
+                signal = signals.next(), if exit.is_none() => {
+                    if signals::is_fatal(signal) {
+                        interrupted_by.get_or_insert(signal);
+                    }
+                    self.order(Order::Forward(signal)).await;
                 }
-            }
-        };
-        let why = loss.map(|loss| loss.to_string());
-        match report {
-            Some(Report::Exited(code)) => Ending::Exited(code),
-            Some(Report::NotStarted { code, cause }) => Ending::NotStarted { code, cause },
-            Some(Report::Stopped) => Ending::Stopped(why.unwrap_or_else(|| hold.lateness().to_string())),
-            None => {
-                let why = why.unwrap_or_else(|| {
-                    "the process that guards the command was killed; look for an out-of-memory kill".into()
-                });
-                // A frozen guard may be hidden from /proc. Its children become ours.
-                _ = self.guard.kill();
-                if tree::kill_all() { Ending::Stopped(why) } else { Ending::Unstoppable(why) }
+                () = last_report_due.unwrap_or(schedule.kill_at).wait() => {
+                    if last_report_due.is_some() {
+                        return self.take_over(loss);
+                    }
+                    self.kill_command();
+                    last_report_due = Some(Moment::now() + REPORT_DELAY);
+                }
             }
         }
     }
 
-    /// Kills the command as the guard should be doing, in case the guard is frozen, and waits for its report.
-    async fn step_in(&mut self) -> Option<String> {
-        let command = tree::descendants().into_iter().filter(|pid| pid.as_raw().unsigned_abs() != self.guard.id());
-        tree::signal(command, nix::sys::signal::Signal::SIGKILL);
-        self.reports.next_line().await.ok().flatten()
+    /// Does what the watchdog should be doing at the deadline, in case it is frozen.
+    fn kill_command(&self) {
+        let descendants = tree::descendants().into_iter().map(|process| process.pid);
+        tree::signal(descendants.filter(|pid| pid.as_raw().unsigned_abs() != self.watchdog.id()), Signal::SIGKILL);
     }
 
-    /// A guard that is gone shows as the end of its reports.
+    /// Ends a watchdog that has failed, and the command with it.
+    fn take_over(mut self, loss: Option<Loss>) -> Ending {
+        let why = match loss {
+            Some(loss) => loss.to_string(),
+            None => "the command's watchdog process was killed; look for an out-of-memory kill".into(),
+        };
+        // A frozen watchdog may be hidden from /proc, so it is killed by its ID. Its children then become ours.
+        _ = self.watchdog.kill();
+        let are_all_gone = tree::kill_all();
+        if are_all_gone { Ending::Stopped(why) } else { Ending::Unstoppable(why) }
+    }
+
+    /// Returns `None` if the watchdog is gone. Safe to cancel.
+    async fn next_report(&mut self) -> Option<Report> {
+        let line = self.reports.next_line().await.ok()??;
+        serde_json::from_str(&line).ok()
+    }
+
+    /// A failure needs no handling here, because a watchdog that is gone shows as the end of its reports.
     async fn order(&mut self, order: Order) {
         _ = self.orders.write_all(&protocol::encode(&order)).await;
     }
-}
-
-/// A shell's exit code, and words, for a command that could not be started.
-pub fn launch_failure(command: &[OsString], error: &io::Error) -> (u8, String) {
-    let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-    (
-        code,
-        format!(
-            "cannot run {:?}: {error}; check its name, PATH and permissions",
-            command.first().cloned().unwrap_or_default()
-        ),
-    )
 }

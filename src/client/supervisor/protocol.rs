@@ -1,33 +1,46 @@
-//! What the supervisor and its guard say to each other, one JSON line at a time.
+//! What the supervisor and its watchdog say to each other, one JSON line at a time.
 
-use std::{ffi::OsString, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::signals::Received;
+use super::launch::{Launch, LaunchFailure};
 use crate::client::{Moment, Terms};
 
+/// From the supervisor to the watchdog.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The command comes this way, and not as arguments, so that `pkill -f` for it never hits the guard.
-    Start {
-        command: Vec<OsString>,
-        environment: Vec<(String, String)>,
-        schedule: Schedule,
-    },
-    /// Has no effect once stopping has begun, except to bring the kill forward.
+    /// The command comes this way, and not as arguments, so that `pkill -f` for it never hits the watchdog.
+    Start { launch: Launch, hold_id: String, schedule: Schedule },
+    /// Once stopping has begun, this can only bring the kill forward.
     Reschedule(Schedule),
-    Forward(Received),
+    /// Pass this signal to the command, unless it has received it already.
+    Forward(i32),
+    /// The answer to [`Report::CommandEnded`].
+    CleanUp(Cleanup),
 }
 
-/// Sent once, when no process of the command is left.
+/// From the watchdog to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    Exited(u8),
-    NotStarted { code: u8, cause: String },
-    Stopped,
+    /// The last report, if the command never ran.
+    NotStarted(LaunchFailure),
+    /// The command's first process ended before the lock was in doubt.
+    CommandEnded { wait_status: i32 },
+    /// It left these processes running, and they are being stopped.
+    StoppingLeftovers { names: String },
+    /// The last report: every process that had to stop is gone.
+    Finished,
 }
 
+/// Which of the command's processes must stop before the lock is released.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Cleanup {
+    StopAll,
+    SpareDetached,
+}
+
+/// When the command is to be stopped, unless the hold is extended first.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Schedule {
     pub term_at: Moment,
@@ -37,7 +50,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn of(terms: Terms) -> Self {
-        // A little ahead of the deadline, as finding and killing every process takes a moment.
+        // The kill comes a little ahead of the deadline, because finding and killing every process takes a moment.
         let grace = terms.lease.grace() - terms.lease.grace() / 16;
         Self { term_at: terms.stop_at(), kill_at: terms.stop_at() + grace, grace }
     }

@@ -1,69 +1,122 @@
-//! The signals that are meant for the command.
+//! Catching signals, so that they can be passed to the command or obeyed once the lock has been given back.
+//!
+//! A signal is a plain number here, because nix's type leaves out the real-time signals.
 
-use std::{io, mem::MaybeUninit, thread};
+use std::{collections::VecDeque, io, os::unix::net::UnixStream, process};
 
-use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use serde::{Deserialize, Serialize};
-use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
-use tokio::sync::mpsc;
+use libc::{
+    SIGBUS, SIGCHLD, SIGCONT, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG,
+    SIGWINCH,
+};
+use nix::sys::{prctl, signal::SigSet};
+use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::WithRawSiginfo};
 
-const FORWARDED: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
+use super::dispositions;
 
-pub struct Signals(mpsc::UnboundedReceiver<Received>);
+/// These report a crash of this very process, which cannot go on after one.
+const CRASHES: [i32; 4] = [SIGILL, SIGFPE, SIGSEGV, SIGBUS];
+/// These must act on this process itself, so that a shell sees its job stop and continue.
+const JOB_CONTROL: [i32; 5] = [SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Received {
-    pub number: i32,
-    /// A terminal sent it to the whole foreground process group.
-    pub is_from_terminal: bool,
+pub struct Signals {
+    delivery: SignalDelivery<tokio::net::UnixStream, WithRawSiginfo>,
+    unread: VecDeque<i32>,
+    /// The signal that this process is to die of, once it has tidied up.
+    cause_of_death: Option<i32>,
 }
 
 impl Signals {
-    /// One that is ignored, as under nohup, stays ignored, also for the command. As PID 1 this also reaps orphans.
+    /// Catches every signal that can be passed on. One that the caller ignores stays ignored. Needs a Tokio runtime.
     pub fn catch() -> io::Result<Self> {
-        let wanted = FORWARDED.into_iter().filter(|number| !is_ignored(*number));
-        let mut caught =
-            SignalsInfo::<WithRawSiginfo>::new(wanted.chain((std::process::id() == 1).then_some(SIGCHLD)))?;
-        let (sender, receiver) = mpsc::unbounded_channel();
-        thread::Builder::new().spawn(move || {
-            for info in caught.forever() {
-                if info.si_signo == SIGCHLD {
-                    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|it| it != WaitStatus::StillAlive) {}
-                    continue;
-                }
-                // A hang-up may reach the session's leader alone.
-                let is_from_terminal =
-                    info.si_code == libc::SI_KERNEL && [SIGINT, SIGQUIT, SIGWINCH].contains(&info.si_signo);
-                _ = sender.send(Received { number: info.si_signo, is_from_terminal });
-            }
-        })?;
-        Ok(Self(receiver))
-    }
-
-    pub async fn next(&mut self) -> Received {
-        match self.0.recv().await {
-            Some(received) => received,
-            None => std::future::pending().await,
+        // Rust's handler for stack overflows would swallow the first of these that another process sends.
+        for signal in CRASHES.into_iter().filter(|signal| !dispositions::was_ignored_at_start(*signal)) {
+            dispositions::restore_default(signal);
         }
+        // If SIGCHLD were left ignored, children would vanish without an exit status.
+        dispositions::restore_default(SIGCHLD);
+
+        let every_signal = (1..=SIGSYS).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        let reader = tokio::net::UnixStream::from_std(reader)?;
+        let delivery = SignalDelivery::with_pipe(reader, writer, WithRawSiginfo, every_signal.filter(should_catch))?;
+        Ok(Self { delivery, unread: VecDeque::new(), cause_of_death: None })
     }
 
-    /// The next signal that would have ended a process, as the exit code that a shell would show.
-    pub async fn fatal(&mut self) -> u8 {
+    /// Waits for the next signal. Safe to cancel.
+    pub async fn next(&mut self) -> i32 {
         loop {
-            let Received { number, .. } = self.next().await;
-            if number != SIGWINCH {
-                return 128 + number as u8;
+            self.collect();
+            if let Some(signal) = self.unread.pop_front() {
+                return signal;
+            }
+            let wake_ups = self.delivery.get_read();
+            _ = wake_ups.readable().await;
+            _ = wake_ups.try_read(&mut [0]);
+        }
+    }
+
+    /// Waits for a signal that would have ended this process, and makes it the cause of death.
+    pub async fn fatal(&mut self) -> i32 {
+        loop {
+            let signal = self.next().await;
+            if is_fatal(signal) {
+                self.set_cause_of_death(signal);
+                return signal;
             }
         }
+    }
+
+    /// Takes every signal that has arrived so far, and returns the first fatal one.
+    pub fn take_fatal(&mut self) -> Option<i32> {
+        self.collect();
+        self.unread.drain(..).find(|signal| is_fatal(*signal))
+    }
+
+    /// An earlier cause stands.
+    pub fn set_cause_of_death(&mut self, signal: i32) {
+        self.cause_of_death.get_or_insert(signal);
+    }
+
+    /// The cause that was set, or else a fatal signal that nobody has taken.
+    pub fn into_cause_of_death(mut self) -> Option<i32> {
+        self.cause_of_death.or_else(|| self.take_fatal())
+    }
+
+    fn collect(&mut self) {
+        let from_others = self.delivery.pending().filter(|info| !is_self_inflicted(info));
+        self.unread.extend(from_others.map(|info| info.si_signo));
     }
 }
 
-fn is_ignored(number: i32) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action the call only fills in `action`, for which all zeroes are valid too.
-    unsafe {
-        libc::sigaction(number, std::ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
+/// Whether a caught signal ends a process that does not handle it.
+pub fn is_fatal(signal: i32) -> bool {
+    ![SIGWINCH, SIGURG].contains(&signal)
+}
+
+/// Ends this process by `signal`. An exit code would not do: a shell leaves a loop only if its child died of Ctrl-C.
+pub fn die_of(signal: i32) -> ! {
+    // A core file of ours would hold credentials, and could replace the one that the command has just left.
+    _ = prctl::set_dumpable(false);
+    dispositions::restore_default(signal);
+    _ = SigSet::all().thread_unblock();
+    _ = signal_hook::low_level::raise(signal);
+    // The kernel lets no first process of a container die of its own signal.
+    process::exit(shell_code(signal).into())
+}
+
+/// The exit code that a shell shows for a death by `signal`.
+pub fn shell_code(signal: i32) -> u8 {
+    128 + signal as u8
+}
+
+fn should_catch(signal: &i32) -> bool {
+    let is_for_us = [SIGKILL, SIGCHLD].contains(signal) || CRASHES.contains(signal) || JOB_CONTROL.contains(signal);
+    !is_for_us && !dispositions::was_ignored_at_start(*signal)
+}
+
+/// A write of ours to a closed pipe or an oversized file raises a signal that is not meant for the command.
+fn is_self_inflicted(info: &libc::siginfo_t) -> bool {
+    // SAFETY: the kernel fills in the sender of every signal with this code.
+    info.si_code == libc::SI_USER && unsafe { info.si_pid() }.unsigned_abs() == process::id()
 }

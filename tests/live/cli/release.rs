@@ -39,6 +39,30 @@ fn an_acquired_lock_is_held_until_it_is_released_or_its_time_is_up() {
 }
 
 #[apply(live)]
+fn a_second_release_says_that_it_is_one() {
+    let site = Site::new();
+    site.lock("a", json!({}));
+    site.lock("lingering", json!({"holderPolicy": {"minHoldSeconds": 600}}));
+    let release_again = |claim: &str| {
+        let second = site.expect(&format!("release {claim}"), 76, "has been released already");
+        assert!(!second.stderr().contains("alone"), "{}", second.stderr());
+    };
+    for lock in ["a", "lingering"] {
+        let claim = site.expect(&format!("acquire {lock} --ttl 10m"), 0, "holding").stdout();
+        site.expect(&format!("release {claim}"), 0, "released");
+        release_again(&claim);
+        site.must(&format!("delete dclaim {} --ignore-not-found", claim.trim()));
+        release_again(&claim);
+    }
+
+    // The operator has yet to read the first.
+    let claim = site.expect("acquire a --ttl 10m", 0, "holding").stdout();
+    site.operator().kill().unwrap();
+    site.expect(&format!("release {claim} -w 0.1"), 0, "not yet passed on");
+    release_again(&claim);
+}
+
+#[apply(live)]
 fn force_stops_the_holder_before_the_next_starts() {
     let site = Site::new();
     site.lock("a", json!({"leaseDurationSeconds": 8}));

@@ -2,9 +2,9 @@
 
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, ChildStdin, Command, ExitStatus, Stdio},
 };
 
 use nix::{
@@ -92,12 +92,31 @@ impl Contender {
         kill(self.pid(), signal).unwrap();
     }
 
+    /// Takes the command's input, which closes when it is dropped.
+    pub fn stdin(&mut self) -> ChildStdin {
+        self.child.stdin.take().unwrap()
+    }
+
+    /// Waits for `distlock` to end.
+    #[track_caller]
+    pub fn status(&mut self) -> ExitStatus {
+        let status = poll(|| self.child.try_wait().unwrap());
+        let Some(status) = status else { panic!("run did not end; it said: {}", self.stderr()) };
+        status
+    }
+
     /// Waits for `distlock` to exit.
     #[track_caller]
     pub fn exit_code(&mut self) -> i32 {
-        let code = poll(|| self.child.try_wait().unwrap()).and_then(|status| status.code());
-        let Some(code) = code else { panic!("run did not exit by itself; it said: {}", self.stderr()) };
+        let status = self.status();
+        let Some(code) = status.code() else { panic!("run ended by {status}; it said: {}", self.stderr()) };
         code
+    }
+
+    #[track_caller]
+    pub fn assert_dies_of(&mut self, signal: Signal) {
+        let status = self.status();
+        assert_eq!(status.signal(), Some(signal as i32), "{status}; run said: {}", self.stderr());
     }
 
     #[track_caller]
@@ -123,7 +142,7 @@ impl Drop for Contender {
 /// Tests may be started in the background or under nohup, and a shell cannot trap a signal that it found ignored.
 pub fn heed_signals(command: &mut Command) {
     let reset = || {
-        for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP] {
+        for number in 1..=libc::SIGSYS {
             // SAFETY: no handler is installed.
             unsafe { libc::signal(number, libc::SIG_DFL) };
         }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use distlock::api::LockClaim;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill, killpg};
 use serde_json::json;
 use xtask::proxy::{Mode, Proxy};
 
@@ -46,6 +46,30 @@ fn the_next_tries_after_a_failure_and_after_a_kill() {
     let mut last = once("echo ran");
     last.assert_exits(0);
     assert_eq!([next.stdout(), last.stdout()], ["ran\n", ""]);
+}
+
+#[apply(live)]
+fn work_that_exits_0_on_a_signal_is_not_recorded() {
+    let site = Site::new();
+    site.lock("a", json!({}));
+    let start = || {
+        let run = site.run(&["a", "--once", "v1"], "trap 'exit 0' HUP INT QUIT TERM USR1; echo $$; read line; exit 0");
+        run.numbers();
+        run
+    };
+    for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1] {
+        for is_to_group in [false, true] {
+            let mut run = start();
+            if is_to_group { killpg(run.pid(), signal) } else { kill(run.pid(), signal) }.unwrap();
+            run.assert_exits(0);
+            assert!(run.stderr().contains(&format!("after {signal}, perhaps unfinished")), "{}", run.stderr());
+        }
+    }
+
+    let mut resized = start();
+    resized.signal(Signal::SIGWINCH);
+    resized.finish();
+    site.until("a", |status| status.completed.len() == 1);
 }
 
 #[apply(live)]

@@ -1,6 +1,8 @@
 //! `distlock run`, as a script or a person uses it.
 
+mod leftovers;
 mod options;
+mod signals;
 mod supervision;
 mod terminal;
 

@@ -23,7 +23,8 @@ fn the_command_has_the_output_and_the_exit_code() {
     let mut run = site.run(&["a", "--no-wait"], "echo $DISTLOCK_NAME; exit 7");
     run.assert_exits(7);
     assert_eq!((run.stdout(), run.stderr()), ("a\n".into(), String::new()));
-    site.run(&["a"], "kill -SEGV $$").assert_exits(139);
+    site.run(&["a"], "kill -SEGV $$").assert_dies_of(Signal::SIGSEGV);
+    site.run(&["a"], "exit 139").assert_exits(139);
 
     let direct = |words: &[&str]| site.spawn(site.distlock("run", &["a", "--no-wait", "--"]).args(words));
     assert_refused(direct(&["no-such-program"]), 127, "no-such-program");
@@ -48,7 +49,7 @@ fn a_busy_lock_names_its_holder() {
     assert!(waiter.stderr().contains("(since 20"), "{}", waiter.stderr());
     assert_refused(site.run(&["a", "--no-wait"], "echo ran"), 75, "distlock status a");
     quitter.signal(Signal::SIGTERM);
-    quitter.assert_exits(143);
+    quitter.assert_dies_of(Signal::SIGTERM);
     site.until("a", |status| status.waiting == Some(1));
     holder.finish();
     waiter.assert_exits(0);
@@ -94,6 +95,24 @@ fn each_part_that_does_not_answer_is_named() {
 }
 
 #[apply(live)]
+fn a_late_answer_is_blamed_on_the_operator_only_if_the_lock_shows_no_sign_of_work() {
+    let site = Site::without_operator(&CLUSTER);
+    ["worked-on", "idle"].into_iter().for_each(|lock| site.lock(lock, json!({})));
+    let in_a_crowd = site.run(&["worked-on"], "true");
+    eventually("it has queued", || !site.must("get dclaim --output=name").is_empty());
+    let unserved = site.run(&["idle"], "true");
+
+    // An operator that works through a crowd keeps writing to the lock, long before it answers the last claim.
+    let mut count = 0;
+    eventually("the operator is blamed", || {
+        count += 1;
+        site.lock("worked-on", json!({"leaseDurationSeconds": 30 + count % 2}));
+        unserved.stderr().contains("operator is not answering")
+    });
+    assert!(!in_a_crowd.stderr().contains("operator"), "{}", in_a_crowd.stderr());
+}
+
+#[apply(live)]
 fn a_silent_store_is_not_taken_for_a_silent_operator() {
     let (site, store) = (Site::new(), Proxy::start(CLUSTER.port()).unwrap());
     store.set(Mode::Swallow);
@@ -113,7 +132,7 @@ fn a_credential_plugin_that_hangs_holds_up_neither_the_timeout_nor_a_signal() {
     let mut patient = site.run(&["a", &flag], "echo ran");
     eventually("the plugin runs", || site.folder.path().join("plugin").exists());
     patient.signal(Signal::SIGTERM);
-    patient.assert_exits(143);
+    patient.assert_dies_of(Signal::SIGTERM);
     assert_refused(site.run(&["a", "-w", "1", &flag], "echo ran"), 69, "credential plugin");
 }
 
@@ -174,6 +193,42 @@ fn a_nested_run_joins_the_hold_and_a_copied_environment_does_not() {
     outer.finish();
 }
 
+fn usage_error(line: &str) -> String {
+    let output = Command::new(DISTLOCK).env("KUBECONFIG", "/dev/null").args(line.split(' ')).output().unwrap();
+    assert_eq!(output.status.code(), Some(2), "{line}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn every_duration_refuses_an_ambiguous_unit_and_suggests_a_spelling() {
+    for flag in
+        ["run a -w {} -- true", "acquire a --ttl {}", "acquire a --ttl 1 -w {}", "release c -w {}", "wait a -w {}"]
+    {
+        for (given, suggestion) in [
+            ("10M", "write 10m for minutes"),
+            ("1h30M", "write 1h30m for minutes"),
+            ("2H", "write 2h"),
+            ("500MS", "write 500ms"),
+            ("1month", "30d"),
+            ("1y", "365d"),
+        ] {
+            let message = usage_error(&flag.replace("{}", given));
+            assert!(message.contains(suggestion), "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_separator_is_named() {
+    for line in ["run a echo hi", "run a --create echo", "-n b run a echo -n hi", "run a echo -- hi"] {
+        let message = usage_error(line);
+        assert!(message.contains("'--' is missing before it: distlock run NAME -- echo"), "{message}");
+    }
+    for line in ["run a --typo -- true", "forget a b echo"] {
+        assert!(!usage_error(line).contains("is missing"), "{line}");
+    }
+}
+
 #[test]
 fn bad_usage_exits_2() {
     for line in [
@@ -195,7 +250,6 @@ fn bad_usage_exits_2() {
         "release c --assume-stopped",
         "status a -A",
     ] {
-        let output = Command::new(DISTLOCK).env("KUBECONFIG", "/dev/null").args(line.split(' ')).output().unwrap();
-        assert_eq!(output.status.code(), Some(2), "{line}");
+        usage_error(line);
     }
 }

@@ -1,4 +1,4 @@
-//! No part of the command outlives the hold.
+//! No part of the command outlives the hold, whatever becomes of `run`.
 
 use std::{fs, process::Command};
 
@@ -8,10 +8,12 @@ use nix::{
     unistd::Pid,
 };
 
+use serde_json::json;
+
 use super::site;
 use crate::harness::{Contender, DISTLOCK, Site, eventually, is_alive};
 
-/// Prints its guard, itself, a child, and an orphan in a session of its own. None of them heeds TERM.
+/// Prints its watchdog, itself, a child, and an orphan in a session of its own. None of them heeds TERM.
 const FAMILY: &str = "trap '' TERM; sleep 600 & child=$!; orphan=$(setsid sleep 600 >/dev/null & echo $!)
     echo $PPID $$ $child $orphan; exec cat";
 
@@ -33,13 +35,16 @@ fn assert_nothing_outlives(strike: impl FnOnce(&Site, &mut Contender)) -> Conten
     family
 }
 
-fn guard(family: &Contender) -> Pid {
+fn watchdog(family: &Contender) -> Pid {
     Pid::from_raw(family.numbers()[0] as i32)
 }
 
 #[apply(live)]
-fn not_when_the_command_ends() {
-    assert_nothing_outlives(|_, family| family.finish());
+fn not_when_the_command_dies() {
+    let strike = |_: &Site, family: &mut Contender| {
+        kill(Pid::from_raw(family.numbers()[1] as i32), Signal::SIGKILL).unwrap();
+    };
+    assert_nothing_outlives(strike).assert_dies_of(Signal::SIGKILL);
 }
 
 #[apply(live)]
@@ -73,14 +78,14 @@ fn not_when_distlock_alone_is_stopped() {
 }
 
 #[apply(live)]
-fn not_when_the_guard_is_killed() {
-    assert_nothing_outlives(|_, family| kill(guard(family), Signal::SIGKILL).unwrap()).assert_exits(76);
+fn not_when_the_watchdog_is_killed() {
+    assert_nothing_outlives(|_, family| kill(watchdog(family), Signal::SIGKILL).unwrap()).assert_exits(76);
 }
 
 #[apply(live)]
-fn not_when_the_guard_is_stopped_and_the_lock_is_lost() {
+fn not_when_the_watchdog_is_stopped_and_the_lock_is_lost() {
     let strike = |site: &Site, family: &mut Contender| {
-        kill(guard(family), Signal::SIGSTOP).unwrap();
+        kill(watchdog(family), Signal::SIGSTOP).unwrap();
         site.delete::<LockClaim>(site.status("a").holders[0].claim.as_ref().unwrap());
     };
     assert_nothing_outlives(strike).assert_exits(76);
@@ -116,7 +121,7 @@ fn a_lost_lock_first_asks_politely() {
 }
 
 #[apply(live)]
-fn pidof_finds_distlock_but_not_its_guard() {
+fn pidof_finds_distlock_but_not_its_watchdog() {
     let site = site(30);
     // As a user with no capabilities, who sees no process but these.
     let mut command = Command::new("unshare");
@@ -143,4 +148,42 @@ fn it_works_as_pid_1() {
         run.assert_exits(143);
         assert!(run.stdout().contains("left"), "{}", run.stdout());
     }
+}
+
+#[apply(live)]
+fn as_pid_1_it_exits_with_the_code_of_a_signal_that_it_cannot_die_of() {
+    let site = site(30);
+    let start = |script: &str| {
+        let mut command = Command::new("unshare");
+        site.cluster.aim(&mut command);
+        command.args(["--user", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]);
+        site.spawn(command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "sh", "-c", script]))
+    };
+    start("kill -KILL $$").assert_exits(137);
+    start("ulimit -c 0; kill -QUIT $$").assert_exits(131);
+
+    let _holder = site.hold("a");
+    let mut waiter = start("true");
+    site.until("a", |status| status.waiting == Some(1));
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", waiter.pid())).unwrap();
+    kill(Pid::from_raw(children.trim().parse().unwrap()), Signal::SIGINT).unwrap();
+    waiter.assert_exits(130);
+}
+
+#[apply(live)]
+fn as_pid_1_it_reaps_orphans_and_leaves_a_credential_plugin_its_exit_status() {
+    let site = site(30);
+    let version = "client.authentication.k8s.io/v1beta1";
+    let token = site.must("config view --raw --output=jsonpath={.users[0].user.token}");
+    let reply = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}});
+    let script = format!("sleep 0.2 >/dev/null 2>&1 & echo $! >orphan; echo '{reply}'");
+    let plugin = json!({"apiVersion": version, "command": "sh", "args": ["-c", script]});
+
+    let mut command = Command::new("unshare");
+    site.cluster.aim(&mut command);
+    command.env("KUBECONFIG", site.kubeconfig_as(json!({"exec": plugin}))).current_dir(&site.folder);
+    command.args(["--user", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]);
+    let until_reaped = "read pid <orphan; while [ -e /proc/$pid ]; do sleep 0.05; done";
+    command.args([DISTLOCK, "run", "-n", &site.namespace, "a", "--", "sh", "-c", until_reaped]);
+    site.spawn(&mut command).assert_exits(0);
 }
