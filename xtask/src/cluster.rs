@@ -5,17 +5,25 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::certs::Authority;
+use crate::certs::{Authority, Identity};
 use crate::process::{Server, output};
 use crate::programs::Program;
 use crate::{free_port, scratch};
 
 /// Where pods look for the API server: the first address of the Service range.
 pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
+
+/// Asked for this name, the API server shows a certificate that signs itself and is marked as a CA.
+pub const SELF_SIGNED_NAME: &str = "self-signed.test";
+/// Asked for this name, it shows that same certificate, which does not list it.
+pub const UNLISTED_NAME: &str = "unlisted.test";
+/// Asked for this name, it shows another such certificate, which has expired.
+pub const EXPIRED_NAME: &str = "expired.test";
 
 /// Variables that would lead a Kubernetes client somewhere other than its kubeconfig says.
 const DETOURS: [&str; 11] = [
@@ -35,8 +43,10 @@ const DETOURS: [&str; 11] = [
 /// Ends its servers and removes its files on drop.
 pub struct Cluster {
     api_server: Server,
-    _etcd: Server,
+    etcd: Server,
+    etcd_port: u16,
     port: u16,
+    authority: Authority,
     admin_token: String,
     kubeconfig: PathBuf,
     kubectl: PathBuf,
@@ -55,8 +65,13 @@ impl Cluster {
         let folder = scratch("cluster")?;
         let dir = folder.path();
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;
-        for name in ["etcd", "api", "accounts"] {
+        let authority = write_certificates(dir, "api")?;
+        for name in ["etcd", "accounts"] {
             write_certificates(dir, name)?;
+        }
+        let (now, year) = (SystemTime::now(), Duration::from_hours(365 * 24));
+        for (name, end) in [(SELF_SIGNED_NAME, now + year), (EXPIRED_NAME, now - year)] {
+            write_identity(dir, name, &Identity::self_signed(name, end)?)?;
         }
         let admin_token = random_token()?;
         fs::write(dir.join("tokens.csv"), format!("{admin_token},admin,admin,system:masters\n"))?;
@@ -65,7 +80,7 @@ impl Cluster {
         let etcd = start_etcd(dir, etcd_port)?;
         let api_server = start_api_server(dir, port, etcd_port, api_server_flags)?;
         let kubeconfig = write_kubeconfig(dir, port, &admin_token, "default")?;
-        let cluster = Self { api_server, _etcd: etcd, port, admin_token, kubeconfig, kubectl, folder };
+        let cluster = Self { api_server, etcd, etcd_port, port, authority, admin_token, kubeconfig, kubectl, folder };
         cluster.wait_until_ready()?;
         Ok(cluster)
     }
@@ -77,6 +92,42 @@ impl Cluster {
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// It signs the API server's usual certificate, and the API server accepts the clients that it signs.
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    /// The certificate, as PEM, that the API server shows for `api` (the usual one) or one of the names above.
+    pub fn certificate(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(self.folder.path().join(format!("{name}.crt")))?)
+    }
+
+    /// Saves a snapshot of etcd for [`Self::restore`].
+    pub fn back_up(&self) -> Result<()> {
+        let mut save = self.etcdctl()?;
+        save.arg(format!("--endpoints=https://127.0.0.1:{}", self.etcd_port));
+        save.args(["--cacert=etcd-ca.crt", "--cert=etcd.crt", "--key=etcd.key", "snapshot", "save", "snapshot"]);
+        output(&mut save).map(drop)
+    }
+
+    /// Stops the servers, takes etcd back to the snapshot with its revisions, and returns once they are ready again.
+    pub fn restore(&self) -> Result<()> {
+        self.api_server.kill()?;
+        self.etcd.kill()?;
+        fs::remove_dir_all(self.folder.path().join("etcd"))?;
+        output(self.etcdctl()?.args(["snapshot", "restore", "snapshot", "--data-dir=etcd"]))?;
+        self.etcd.restart()?;
+        self.etcd.wait_for_port(self.etcd_port)?;
+        self.api_server.restart()?;
+        self.wait_until_ready()
+    }
+
+    fn etcdctl(&self) -> Result<Command> {
+        let mut command = Program::Etcdctl.command()?;
+        command.current_dir(&self.folder).env_clear();
+        Ok(command)
     }
 
     /// The API server's process. After a restart, call [`Self::wait_until_ready`].
@@ -253,6 +304,9 @@ fn start_api_server(dir: &Path, port: u16, etcd_port: u16, flags: &[&str]) -> Re
         "--endpoint-reconciler-type=none",
         "--tls-cert-file=api.crt",
         "--tls-private-key-file=api.key",
+        &format!("--tls-sni-cert-key={SELF_SIGNED_NAME}.crt,{SELF_SIGNED_NAME}.key:{SELF_SIGNED_NAME},{UNLISTED_NAME}"),
+        &format!("--tls-sni-cert-key={EXPIRED_NAME}.crt,{EXPIRED_NAME}.key"),
+        "--client-ca-file=api-ca.crt",
         "--anonymous-auth=false",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
@@ -266,12 +320,16 @@ fn start_api_server(dir: &Path, port: u16, etcd_port: u16, flags: &[&str]) -> Re
     Server::spawn("kube-apiserver", command, &dir.join("kube-apiserver.log"))
 }
 
-fn write_certificates(dir: &Path, name: &str) -> Result<()> {
+fn write_certificates(dir: &Path, name: &str) -> Result<Authority> {
     let authority = Authority::new()?;
-    let identity = authority.issue_for(name, &[SERVICE_ADDRESS])?;
-    fs::write(dir.join(format!("{name}-ca.crt")), authority.ca_pem)?;
-    fs::write(dir.join(format!("{name}.crt")), identity.cert_pem)?;
-    Ok(fs::write(dir.join(format!("{name}.key")), identity.key_pem)?)
+    fs::write(dir.join(format!("{name}-ca.crt")), &authority.ca_pem)?;
+    write_identity(dir, name, &authority.issue_for(name, &[SERVICE_ADDRESS])?)?;
+    Ok(authority)
+}
+
+fn write_identity(dir: &Path, name: &str, identity: &Identity) -> Result<()> {
+    fs::write(dir.join(format!("{name}.crt")), &identity.cert_pem)?;
+    Ok(fs::write(dir.join(format!("{name}.key")), &identity.key_pem)?)
 }
 
 fn write_kubeconfig(dir: &Path, port: u16, token: &str, namespace: &str) -> Result<PathBuf> {
