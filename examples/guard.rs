@@ -11,7 +11,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
-    let client = distlock::transport::client(kube::Config::infer().await?)?;
+    let client = distlock::transport::connect(&Default::default()).await?;
     let namespace = client.default_namespace().to_owned();
     exclusively(client, &namespace, async |token| {
         println!("writing the report, with the fencing token {token}");

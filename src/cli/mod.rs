@@ -200,7 +200,7 @@ impl From<Error> for Failure {
                 return Self::new(exit::NO_SUCH_LOCK, format!("{error}; check the name and --namespace"));
             }
             Error::Deleting(_) | Error::NamespaceDeleting => exit::NO_SUCH_LOCK,
-            Error::GaveUp(_) | Error::NotInstalled | Error::OverQuota(_) => exit::UNAVAILABLE,
+            Error::GaveUp(_) | Error::NotInstalled | Error::OverQuota(_) | Error::Login(_) => exit::UNAVAILABLE,
             Error::Dismissed => exit::BUSY,
             Error::Unrecorded => exit::LOST,
             Error::Forbidden(_) => exit::FORBIDDEN,

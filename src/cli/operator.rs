@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
+    time::Duration,
 };
 
 use clap::{Args, ValueEnum};
@@ -13,8 +14,14 @@ use tokio::{
 };
 use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
 
-use super::{Cluster, Failure, exit, say, values::resource_name};
-use crate::{operator, transport::ApiError};
+use super::{Cluster, Failure, cluster::connect, exit, say, values::resource_name};
+use crate::{
+    operator,
+    transport::{ApiError, Options},
+};
+
+/// Every holder's renewal waits on the operator's few watches, so no overloaded server may put those off for long.
+const RETRY_AFTER_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Operator {
@@ -47,7 +54,8 @@ impl Operator {
     pub(super) fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
         start_log(self.log_format);
         super::run_on(Runtime::new()?, async {
-            let (client, listener) = (cluster.connect().await?, self.listener().await?);
+            let client = connect(&Options { retry_after_limit: Some(RETRY_AFTER_LIMIT), ..cluster.options() }).await?;
+            let listener = self.listener().await?;
             let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
             let shutdown =
                 async { _ = futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv())).await };

@@ -55,7 +55,7 @@ impl Claim {
         loop {
             let reply = tokio::time::timeout(give_up.remaining(), self.state_release(&state, has_succeeded)).await;
             match reply.unwrap_or_else(|_| Err(ApiError::Unavailable("no reply in time".into()))) {
-                Err(ApiError::Unavailable(_)) if give_up.remaining() > RETRY_INTERVAL => {}
+                Err(ApiError::Unavailable(_) | ApiError::Login(_)) if give_up.remaining() > RETRY_INTERVAL => {}
                 // An API server that has just started refuses everyone for a moment.
                 Err(ApiError::Forbidden(_)) if state.was_granted && give_up.remaining() > RELEASE_TRIES - PROMPT => {}
                 Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => return Ok(Delivery::PerhapsLate),

@@ -38,7 +38,7 @@ pub struct Contender {
 }
 
 impl Contender {
-    /// Patience counts from now. Make the client with [`transport::client`], whose time-outs suit a lease.
+    /// Patience counts from now. Make the client with [`transport::connect`], whose time-outs suit a lease.
     pub fn new(client: Client, namespace: &str, request: Request, patience: Patience) -> Self {
         let now = Moment::now();
         let limit = match patience {

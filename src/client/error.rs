@@ -42,6 +42,10 @@ pub enum Error {
     #[error("{0}")]
     Forbidden(String),
 
+    /// TLS with the API server failed, or a credential could not be had.
+    #[error("{0}")]
+    Login(String),
+
     #[error("the API server refused the request: {0}")]
     Refused(String),
 }
@@ -64,6 +68,7 @@ impl From<ApiError> for Error {
                 Self::Forbidden(format!("{message}; ask for a role that grants this"))
             }
             ApiError::Forbidden(message) => Self::Forbidden(message),
+            ApiError::Login(message) => Self::Login(message),
             ApiError::Unavailable(cause) => Self::GaveUp(Obstacle::ApiServer(cause)),
             ApiError::Conflict(message) | ApiError::NotFound(message) | ApiError::Invalid(message) => {
                 Self::Refused(message)

@@ -24,7 +24,11 @@ pub async fn get(locks: &Api<DistributedLock>, name: &str) -> Result<Distributed
         // A missing object is named in the reply. A missing kind is not.
         Err(ApiError::NotFound(message)) if !message.contains(&format!("{name:?}")) => Err(Error::NotInstalled),
         Err(ApiError::NotFound(_)) => Err(no_such_lock(locks, name)),
-        found => Ok(found?),
+        Err(error) => Err(error.into()),
+        Ok(lock) => {
+            transport::checked_version(&lock)?;
+            Ok(lock)
+        }
     }
 }
 

@@ -1,73 +1,159 @@
-//! The way to the API server. kube's own leaves Nagle's algorithm on, which delays each connection's first request by
-//! 40 ms, and tries every idle connection in turn after all have died in silence.
+//! The client that carries every call. kube's own retries behind the caller's back, logs in otherwise than kubectl, and
+//! tries every idle connection in turn after all have died in silence.
 
 use std::{sync::Arc, time::Duration};
 
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
+use http::{HeaderMap, Request, StatusCode, header::AUTHORIZATION};
+use http_body_util::BodyExt;
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
 };
-use kube::{Client, Config, client::ConfigExt};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-use super::CALL_DEADLINE;
+use super::{
+    ConnectError, impersonation,
+    kubeconfig::{self, Found, Options},
+    login::{Credential, Login, Source},
+    retry_after::{self, Pauses, Subject},
+    route::{HttpClient, Route},
+    tls,
+};
 
-/// Longer than the pause between two heartbeats at the default lease, and shorter than any NAT's memory.
-const IDLE_LIMIT: Duration = Duration::from_secs(20);
 /// A call that is given up after this long casts doubt on every idle connection.
 const STALL: Duration = Duration::from_millis(900);
 
-/// Connections, and since when they have been collected.
-type Pool<T> = Arc<Mutex<Option<(T, Instant)>>>;
+type Response = http::Response<hyper::body::Incoming>;
+
+struct Connection {
+    route: Route,
+    /// They go with every request.
+    headers: HeaderMap,
+    login: Arc<Login>,
+    pauses: Pauses,
+    pool: Mutex<Option<Pool>>,
+}
+
+struct Pool {
+    client: HttpClient,
+    /// A connection keeps the client certificate that it began with, so other settings need another pool.
+    tls: tls::Settings,
+    since: Instant,
+}
 
 /// Discards the pool if it is dropped before the reply, and late.
-struct Unanswered<T>(Option<Pool<T>>, Instant);
+struct Unanswered<'a> {
+    pool: Option<&'a Mutex<Option<Pool>>>,
+    sent_at: Instant,
+}
 
-/// A client whose calls suit a lease: none is retried behind the caller's back, and none waits on a dead connection twice.
-pub fn client(mut config: Config) -> Result<Client, kube::Error> {
-    if config.proxy_url.is_some() {
-        // A hidden retry would turn a write that landed into a conflict.
-        (config.default_retry, config.reset_reader_on_write) = (false, true);
-        (config.connect_timeout, config.read_timeout) = (Some(CALL_DEADLINE), Some(IDLE_LIMIT));
-        return Client::try_from(config);
+/// Finds the cluster and logs in as kubectl would, which gives the client that the `distlock` command uses.
+///
+/// Its calls suit a lease: none that may have taken effect is sent again, and none waits on a dead connection twice.
+/// This function has no time limit, as a credential plugin may be waiting for a person.
+pub async fn connect(options: &Options) -> Result<Client, ConnectError> {
+    let (retry_after_limit, options) = (options.retry_after_limit, options.clone());
+    // A kubeconfig may be a pipe, and slow.
+    let found = tokio::task::spawn_blocking(move || kubeconfig::find(&options)).await.map_err(ConnectError::new)??;
+    let (client, login) = assemble(found, retry_after_limit)?;
+    login.credential().await?;
+    Ok(client)
+}
+
+/// A client like that of [`connect`], for a program that has settings of its own. It logs in at its first call.
+pub fn client(config: Config) -> Result<Client, kube::Error> {
+    let assembled = assemble(Found { config, origin: None }, None);
+    assembled.map(|(client, _)| client).map_err(|error| kube::Error::Service(error.into()))
+}
+
+fn assemble(found: Found, retry_after_limit: Option<Duration>) -> Result<(Client, Arc<Login>), ConnectError> {
+    let Found { config, origin } = found;
+    if config.cluster_url.scheme().is_none() {
+        return Err(ConnectError::new("the server's URL has no scheme; write it as https://HOST:PORT"));
     }
-    // It fails only if the program has chosen a provider already.
+    // The stores' drivers ask for the process's provider. This fails only if the program has chosen one already.
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CALL_DEADLINE));
-    let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let mut builder = legacy::Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT);
-
-    let pool = Pool::default();
-    let send = move |request| {
-        let new = || (builder.build::<_, kube::client::Body>(tls.clone()), Instant::now());
-        let reply = pool.lock().get_or_insert_with(new).0.request(request);
-        let mut unanswered = Unanswered(Some(pool.clone()), Instant::now());
-        async move {
-            let reply = reply.await;
-            unanswered.clear();
-            reply.map_err(BoxError::from)
-        }
-    };
-    let layers = ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(config.auth_layer()?);
-    Ok(Client::new(layers.layer(config.extra_headers_layer()?).service_fn(send), config.default_namespace))
+    let layers = ServiceBuilder::new().layer(config.base_uri_layer());
+    let mut headers = impersonation::headers(&config.auth_info)?;
+    for (name, value) in &config.headers {
+        headers.append(name, value.clone());
+    }
+    let route = Route::new(config.proxy_url.as_ref(), config.tls_server_name.as_deref())?;
+    let namespace = config.default_namespace.clone();
+    let login = Login::new(Source::new(config, origin)?);
+    let pauses = Pauses::new(retry_after_limit.unwrap_or(retry_after::DEFAULT_LIMIT));
+    let connection = Arc::new(Connection { route, headers, login: login.clone(), pauses, pool: Mutex::default() });
+    let service = layers.service_fn(move |request| connection.clone().call(request));
+    Ok((Client::new(service, namespace), login))
 }
 
-impl<T> Unanswered<T> {
-    fn clear(&mut self) {
-        self.0 = None;
+impl Connection {
+    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response, BoxError> {
+        let Some(subject) = Subject::of(&request) else { return self.send_logged_in(request).await };
+        if let Some(refusal) = self.pauses.refusal(&subject) {
+            return Err(kube::Error::Api(refusal.boxed()).into());
+        }
+        let response = self.send_logged_in(request).await?;
+        let Some(pause) = retry_after::asked_by(&response) else { return Ok(response) };
+        let code = response.status();
+        let body = response.into_body().collect().await?.to_bytes();
+        Err(kube::Error::Api(self.pauses.begin(subject, code, &body, pause).boxed()).into())
+    }
+
+    /// A request that is refused for its credential has had no effect, so it is sent again if there is a newer one.
+    async fn send_logged_in(&self, request: Request<Body>) -> Result<Response, BoxError> {
+        let (head, body) = request.into_parts();
+        let copy = body.try_clone();
+        let credential = self.login.credential().await?;
+        let response = self.send(Request::from_parts(head.clone(), body), &credential).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        match (self.login.replace(&credential).await?, copy) {
+            (Some(newer), Some(body)) => self.send(Request::from_parts(head, body), &newer).await,
+            _ => Ok(response),
+        }
+    }
+
+    async fn send(&self, mut request: Request<Body>, credential: &Credential) -> Result<Response, BoxError> {
+        request.headers_mut().extend(self.headers.clone());
+        if let Some(authorization) = &credential.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
+        let reply = self.http_client(credential).request(request);
+        let unanswered = Unanswered { pool: Some(&self.pool), sent_at: Instant::now() };
+        let reply = reply.await;
+        unanswered.dismiss();
+        reply.map_err(|error| match tls::refusal(&error) {
+            Some(refusal) => ConnectError(format!("TLS with the API server failed: {refusal}")).into(),
+            None => error.into(),
+        })
+    }
+
+    fn http_client(&self, credential: &Credential) -> HttpClient {
+        let mut pool = self.pool.lock();
+        pool.take_if(|pool| pool.tls != credential.tls);
+        let pool = pool.get_or_insert_with(|| Pool {
+            client: self.route.http_client(credential.tls_config.clone()),
+            tls: credential.tls.clone(),
+            since: Instant::now(),
+        });
+        pool.client.clone()
     }
 }
 
-impl<T> Drop for Unanswered<T> {
+impl Unanswered<'_> {
+    fn dismiss(mut self) {
+        self.pool = None;
+    }
+}
+
+impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        if let Some(pool) = self.0.as_ref().filter(|_| self.1.elapsed() > STALL) {
-            pool.lock().take_if(|(_, since)| *since <= self.1);
+        if let Some(pool) = self.pool.filter(|_| self.sent_at.elapsed() > STALL) {
+            pool.lock().take_if(|pool| pool.since <= self.sent_at);
         }
     }
 }

@@ -1,10 +1,17 @@
 //! Talking to the API server in ways that never eat a lease: short deadlines, quick retries, watches that notice silence.
 
 mod connection;
+mod impersonation;
+mod kubeconfig;
+mod login;
+mod proxy;
 mod refusals;
+mod retry_after;
+mod route;
+mod tls;
 mod watch;
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt::Display, iter, time::Duration};
 
 use kube::{
     Resource,
@@ -14,7 +21,8 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 
 pub use self::{
-    connection::client,
+    connection::{client, connect},
+    kubeconfig::Options,
     refusals::Refusals,
     watch::{Pace, Watchable, watch, watch_one},
 };
@@ -24,6 +32,9 @@ pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Between tries. Flat, as a growing back-off would outlast the margin that holders have after an outage.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How often a list is tried again when the server asks for a pause. kubectl has the same number.
+const LIST_RETRIES: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ApiError {
@@ -37,10 +48,18 @@ pub enum ApiError {
     Forbidden(String),
     #[error("{0}")]
     Invalid(String),
+    /// TLS or the login failed, so the request never reached the API server.
+    #[error("{0}")]
+    Login(String),
     /// A write may still have taken effect.
     #[error("the API server is not answering: {0}")]
     Unavailable(String),
 }
+
+/// Why the cluster was not found, not trusted or not logged in to. The message names the way out.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConnectError(String);
 
 /// A background task that ends with its owner.
 pub struct Task(JoinHandle<()>);
@@ -50,8 +69,11 @@ pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
 }
 
 pub async fn call_within<T>(deadline: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    let reply = tokio::time::timeout(deadline, request).await;
-    Ok(reply.map_err(|_| ApiError::Unavailable("no reply in time".into()))??)
+    Ok(within(deadline, request).await??)
+}
+
+async fn within<T>(deadline: Duration, request: impl Future<Output = T>) -> Result<T, ApiError> {
+    tokio::time::timeout(deadline, request).await.map_err(|_| ApiError::Unavailable("no reply in time".into()))
 }
 
 /// Every page of a list, each within the deadline.
@@ -60,8 +82,16 @@ pub async fn list<K: Clone>(
     page: impl AsyncFn(&ListParams) -> kube::Result<ObjectList<K>>,
 ) -> Result<Vec<K>, ApiError> {
     let (mut params, mut items) = (params.limit(500), Vec::new());
+    let mut retries = 0;
     loop {
-        let page = call(page(&params)).await?;
+        let reply = within(CALL_DEADLINE, page(&params)).await?;
+        let pause = reply.as_ref().err().and_then(retry_after::asked_of);
+        if let Some(pause) = pause.filter(|_| retries < LIST_RETRIES) {
+            retries += 1;
+            tokio::time::sleep(pause).await;
+            continue;
+        }
+        let page = reply?;
         items.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -82,17 +112,44 @@ pub fn json_patch(operations: serde_json::Value) -> Result<Patch<()>, ApiError> 
 }
 
 /// An object's resourceVersion as a number. Within one kind, a later write has a higher one.
+///
+/// Watches refuse an object whose version is no such number. Here it is the greatest, which fails as a precondition.
 pub fn version(object: &impl Resource) -> i64 {
-    object.meta().resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    checked_version(object).unwrap_or(i64::MAX)
+}
+
+/// Like [`version`], but fails if the API server's versions cannot be compared.
+pub fn checked_version(object: &impl Resource) -> Result<i64, ApiError> {
+    object.meta().resource_version.as_deref().map_or(Ok(0), parse_version)
+}
+
+fn parse_version(version: &str) -> Result<i64, ApiError> {
+    version.parse().map_err(|_| {
+        let need = "distlock orders writes by it, and needs an API server that counts as etcd does";
+        ApiError::Invalid(format!("the resourceVersion {version:?} is not a number below 2^63; {need}"))
+    })
 }
 
 /// The innermost cause, which is the one that says something: "connection refused", not "client error".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
+}
+
+impl ConnectError {
+    fn new(message: impl Display) -> Self {
+        Self(message.to_string())
+    }
 }
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
+        if let Some(failure) = causes(&error).find_map(|cause| cause.downcast_ref::<ConnectError>()) {
+            return Self::Login(failure.to_string());
+        }
         let kube::Error::Api(status) = error else { return Self::Unavailable(root_cause(&error)) };
         match status.code {
             401 => Self::Forbidden("the API server does not accept these credentials; log in again".into()),

@@ -63,4 +63,5 @@ mod run;
 #[macro_use]
 mod suite;
 mod stores;
+mod transport;
 mod upgrade;

@@ -186,7 +186,7 @@ fn time_left(known: &Sighting) -> Duration {
 
 fn fault(error: ApiError) -> Fault {
     match error {
-        ApiError::Unavailable(_) => Fault::unreachable(error.to_string()),
+        ApiError::Unavailable(_) | ApiError::Login(_) => Fault::unreachable(error.to_string()),
         ApiError::Forbidden(_) => Fault::denied(format!("{error}; let the operator read and write Leases here")),
         _ => {
             Fault::refused(format!("the API server refused the Lease: {error}; check spec.key and admission policies"))

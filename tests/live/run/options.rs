@@ -127,7 +127,7 @@ fn a_silent_store_is_not_taken_for_a_silent_operator() {
 fn a_credential_plugin_that_hangs_holds_up_neither_the_timeout_nor_a_signal() {
     let site = Site::without_operator(&CLUSTER);
     let script = "echo $$ >plugin; while kill -0 $PPID; do sleep 0.1; done";
-    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
+    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "sh", "args": ["-c", script]});
     let flag = format!("--kubeconfig={}", site.kubeconfig_as(json!({"exec": plugin})).display());
     let mut patient = site.run(&["a", &flag], "echo ran");
     eventually("the plugin runs", || site.folder.path().join("plugin").exists());
