@@ -16,6 +16,8 @@ pub mod annotation {
     pub const PRIORITY: &str = "distlock.dev/priority";
     /// `Ready`: hold only until the pod is ready.
     pub const UNTIL: &str = "distlock.dev/until";
+    /// `true`: an init container waits for the lock in a way that the chart's pod policy cannot recognise.
+    pub const WAITS: &str = "distlock.dev/waits";
     /// Written by the operator at the grant.
     pub const FENCING_TOKEN: &str = "distlock.dev/fencing-token";
     /// Written by the operator when the pod runs on without the lock. It is the pod's UID, so a copy is not marked.

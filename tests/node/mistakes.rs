@@ -1,5 +1,6 @@
 //! Mistakes fail closed, and `kubectl describe pod` explains them.
 
+use distlock::api::pod::annotation;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use serde_json::json;
@@ -76,12 +77,13 @@ fn wait_fails_at_once_in_an_unlabelled_pod() {
 }
 
 #[apply(on_node)]
-fn a_pod_whose_init_container_does_not_wait_is_deleted() {
+fn a_pod_that_only_says_that_it_waits_is_deleted() {
     let scene = Scene::with_lock();
     scene.claim("rightful", json!({"lock": LOCK}));
     scene.until(LOCK, |status| status.holder.is_some());
     let mut pod = contend_by(Way::InitContainer, scene.template(LONG_GRACE));
     pod["spec"]["initContainers"] = json!([{"name": "other", "image": BUSYBOX, "command": ["true"]}]);
+    pod["metadata"]["annotations"] = json!({annotation::WAITS: "true"});
     scene.start("intruder", pod);
     scene.until_pod("intruder", "it is gone", |pod| pod.is_null());
     assert!(

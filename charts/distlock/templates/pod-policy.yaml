@@ -1,5 +1,10 @@
 {{- /* An update is judged only by what it changes, so a pod that was admitted can always be finished and deleted. */}}
 {{- if .Values.policies.pods }}
+{{- /* A character of one shell command. A continued line and a redirection such as 2>&1 do not end it. */}}
+{{- $inCommand := `(\\\n|>&|[^;&|\n])` }}
+{{- /* Any number of options. Every option of `distlock wait` takes a value, which may be a $(command). */}}
+{{- $options := `((--[a-z-]+[=\s]|-[a-z])\s*(\$\([^)]*\)|\S)+\s+)*` }}
+{{- $name := `[^-\s<>&|][^\s<>&|]*` }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -31,6 +36,44 @@ spec:
         variables.{{ . }}.hasValue() &&
         (variables.isNew || variables.{{ . }} != oldObject.metadata.?annotations[?'distlock.dev/{{ . }}'])
     {{- end }}
+    # A sidecar is listed as an init container, but the other containers start without waiting for its end.
+    - name: initContainersThatMayWait
+      expression: >-
+        object.spec.?initContainers.orValue([]).filter(container,
+          container.?restartPolicy.orValue('') != 'Always' &&
+          (container.?command.orValue([]) + container.?args.orValue([])).exists(word, word.contains('wait')))
+    # The fields through which the downward API gives the lock's name.
+    - name: lockFields
+      expression: >-
+        {{- range list "labels" "annotations" }}
+        object.metadata.?{{ . }}.orValue({})
+          .filter(key, object.metadata.{{ . }}[key] == variables.lock.value())
+          .map(key, "metadata.{{ . }}['" + key + "']"){{ if eq . "labels" }} +{{ end }}
+        {{- end }}
+    # The two limits on size keep a pod with very long scripts within the API server's limit on an expression's cost.
+    - name: initContainerWaits
+      expression: |-
+        variables.initContainersThatMayWait.exists(container,
+          // With no command, the image's entrypoint runs. A policy cannot see it, so the arguments alone decide.
+          (container.?command.orValue(['distlock']) + container.?args.orValue([]))
+            .filter(word, size(word) <= 65536)
+            .join(' ')
+            // Each command that has the word, with the operator that follows it.
+            .findAll(r'{{ $inCommand }}*wait\s{{ $inCommand }}*(&&?|\|\|\s*[\w:]+)?')
+            .filter(command, size(command) <= 1024)
+            // One that runs in the background, or whose failure is discarded, holds nothing back.
+            .filter(command, !command.matches(r'([^&]&|\|\|\s*(true|:))$'))
+            .map(command, command.split('#')[0].replace('\\', '').replace('"', '').replace("'", ''))
+            .filter(command, !command.matches(r'(?s)(^|\s)(echo|printf)\s.*\swait\s'))
+            // The lock that it names. kubectl counts only if it waits for a pod to be the holder.
+            .map(command, command.matches(r'jsonpath=\{?\.status\.holder(s\[\?\(@\.pod(UID)?\s*==\s*|\}?=)\$')
+              ? command.find(r'(?i)\s(dlock|distributedlocks?)(\.\S+\.dev)?(/|\s+){{ $name }}').find(r'[^\s/]+$')
+              : command.find(r'\bdistlock\s+{{ $options }}wait\s+{{ $options }}(--\s+)?{{ $name }}').find(r'\S+$'))
+            .exists(name, name == variables.lock.value() || name.startsWith('$') &&
+              container.?env.orValue([]).exists(variable,
+                name in ['$(' + variable.name + ')', '${' + variable.name + '}', '$' + variable.name] &&
+                (variable.?value.orValue('') == variables.lock.value() ||
+                 variable.?valueFrom.?fieldRef.?fieldPath.orValue('') in variables.lockFields))))
   validations:
     - expression: variables.lock.hasValue()
       message: >-
@@ -38,14 +81,15 @@ spec:
     - expression: >-
         !variables.isNew || variables.lock.orValue('').matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
       message: the label distlock.dev/lock must be the name of a DistributedLock
-    # A sidecar is listed as an init container, but runs beside the others.
     - expression: >-
         !variables.isNew ||
         object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'distlock.dev/lock') ||
-        object.spec.?initContainers.orValue([]).exists(container, container.?restartPolicy.orValue('') != 'Always')
+        object.metadata.?annotations[?'distlock.dev/waits'].orValue('') == 'true' ||
+        variables.initContainerWaits
       message: >-
         this pod has the label distlock.dev/lock but would start without the lock: add the scheduling gate
-        distlock.dev/lock, or an init container that runs `distlock wait`
+        distlock.dev/lock, or an init container that runs `distlock wait` with that lock's name. If an init container
+        waits for the lock in another way, say so with the annotation distlock.dev/waits: "true"
     - expression: variables.isNew || variables.lock == oldObject.metadata.?labels[?'distlock.dev/lock']
       message: the label distlock.dev/lock cannot be added to a pod or changed; set it in the template of a new pod
     - expression: "!variables.modeIsSet || variables.mode.value().trim().lowerAscii() in ['exclusive', 'shared']"
