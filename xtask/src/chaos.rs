@@ -17,10 +17,10 @@ pub struct Options {
     #[arg(long, default_value_t = 10_000)]
     pub grants: usize,
     /// The least number of faults, over all backends
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = 450)]
     pub faults: usize,
-    /// The locks' lease. Below the default, waits that do not shrink with it make recovery take more than a lease
-    #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = clap::value_parser!(u32).range(2..))]
+    /// The locks' lease. The outage that holders must ride out grows with it: 3 s at 8, and 15 s at 30
+    #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = clap::value_parser!(u32).range(4..))]
     pub lease: u32,
     /// Give each backend only this long for its grants and faults. The round fails if that leaves it short
     #[arg(long, value_name = "SECONDS")]

@@ -3,70 +3,63 @@
 use std::time::Duration;
 
 use super::{
-    excuse::{self, Excuses},
+    excuse::Excuses,
     fault::Kind,
-    history::{Grant, History},
+    history::{Grant, History, Strike},
+    limits, rules,
     stores::Backend,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Anomaly {
+    /// Two commands ran at once that may not: in two clusters, in two modes, or beyond `maxHolders`.
     Overlap,
-    /// Not above that of every grant that started before it.
+    /// Not above that of every grant before it.
     FallingToken,
+    /// A `distlock run` exited 76.
+    StoppedHolder,
+    /// An update was lost at the counter that takes any write.
     LostUnguarded,
-    /// Lost at the counter that checks tokens.
+    /// An update was lost at the counter that checks tokens.
     LostDespiteToken,
 }
 
 pub struct Finding {
     pub anomaly: Anomaly,
-    /// The earlier one first.
-    pub grants: [usize; 2],
-    /// The strike that explains it.
-    pub excuse: Option<usize>,
+    /// The fault that puts it within the stated limits. With none, it is a violation.
+    pub excuse: Option<Kind>,
+    evidence: String,
 }
 
 pub struct Verdict {
     pub backend: Backend,
     pub history: History,
     pub findings: Vec<Finding>,
-    /// For each strike, from its healing until the next update began.
+    /// For each strike, from its healing until the lock was passed on.
     pub recoveries: Vec<Option<Duration>>,
+    /// How many outages within the margin a caught holder is known to have outlived.
+    pub ridden_out: usize,
     pub violations: Vec<String>,
 }
 
 impl Verdict {
     pub fn on(backend: Backend, history: History, has_the_machine: bool) -> Self {
-        let (grants, excuses) = (&history.grants, Excuses { backend, history: &history });
+        let excuses = Excuses { backend, history: &history };
         let mut violations = history.mishaps.clone();
-        let mut findings = Vec::new();
-        let mut find = |anomaly, grants, excuse| findings.push(Finding { anomaly, grants, excuse });
-        for [earlier, later] in overlaps(grants) {
-            find(Anomaly::Overlap, [earlier, later], excuses.overlap(earlier, later));
-        }
-        for [earlier, later] in falling_tokens(grants) {
-            find(Anomaly::FallingToken, [earlier, later], excuses.falling_token(earlier, later));
-        }
-        for [earlier, later] in lost_updates(grants, |_| true, history.unguarded, &mut violations) {
-            find(Anomaly::LostUnguarded, [earlier, later], excuses.overlap(earlier, later));
-        }
-        for [earlier, later] in lost_updates(grants, |grant| !grant.was_refused, history.fenced, &mut violations) {
-            let share_a_token = grants[earlier].token == grants[later].token;
-            let excuse = excuses.falling_token(earlier, later).filter(|_| share_a_token);
-            find(Anomaly::LostDespiteToken, [earlier, later], excuse);
-        }
-        for Finding { anomaly, grants: pair, .. } in findings.iter().filter(|finding| finding.excuse.is_none()) {
-            violations.push(format!("{anomaly:?} between {:?}", pair.map(|index| &grants[index])));
+        let mut findings = overlaps(&history, &excuses);
+        findings.extend(falling_tokens(&history, &excuses));
+        findings.extend(stopped_holders(&history, &excuses));
+        findings.extend(lost_at_either_counter(&history, &excuses, &mut violations));
+        for finding in findings.iter().filter(|finding| finding.excuse.is_none()) {
+            violations.push(format!("{:?}: {}", finding.anomaly, finding.evidence));
         }
 
         let mut recoveries = Vec::new();
         for strike in &history.strikes {
-            let first = (0..backend.clusters()).filter_map(|it| history.next_update(strike.healed, it)).min();
-            let last = history.resumed(strike.healed, backend.clusters());
-            let [first, last] = [first, last].map(|at| at.map(|at| at - strike.healed));
-            let limits = excuse::recovery_limits(has_the_machine);
-            for ((what, took), limit) in [("one cluster", first), ("every cluster", last)].into_iter().zip(limits) {
+            let first = passed_on(&history, strike).map(|at| at - strike.healed);
+            let last = history.resumed(strike.healed, backend.clusters()).map(|at| at - strike.healed);
+            let times = [("one cluster", first), ("every cluster", last)];
+            for ((what, took), limit) in times.into_iter().zip(limits::recovery(has_the_machine)) {
                 if took.is_none_or(|took| took > limit) {
                     violations.push(format!("recovery of {what} took {took:.1?}, over {limit:?}, after {strike:?}"));
                 }
@@ -74,35 +67,83 @@ impl Verdict {
             recoveries.push(first);
         }
         violations.extend(history.leftovers.iter().map(|what| format!("left behind: {what}")));
-        Self { backend, history, findings, recoveries, violations }
-    }
-
-    /// The fault that was in force, or not yet recovered from.
-    pub fn fault_at(&self, time: Duration) -> Option<Kind> {
-        let mut strikes = self.history.strikes.iter().zip(&self.recoveries);
-        let (strike, recovery) = strikes.rfind(|(strike, _)| strike.span.start <= time)?;
-        recovery.is_none_or(|took| time <= strike.healed + took).then_some(strike.fault.kind)
-    }
-
-    pub fn fault_behind(&self, finding: &Finding) -> Option<Kind> {
-        let excused_by = finding.excuse.map(|strike| self.history.strikes[strike].fault.kind);
-        excused_by.or_else(|| self.fault_at(self.history.grants[finding.grants[1]].started))
+        let ridden_out = history.strikes.iter().filter(|strike| was_ridden_out(backend, &history, strike)).count();
+        Self { backend, history, findings, recoveries, ridden_out, violations }
     }
 }
 
-fn overlaps(grants: &[Grant]) -> impl Iterator<Item = [usize; 2]> {
-    (0..grants.len()).flat_map(move |earlier| {
-        let later = (earlier + 1..grants.len()).take_while(move |it| grants[*it].started < grants[earlier].last_alive);
-        later.map(move |later| [earlier, later])
-    })
+impl Finding {
+    fn between(anomaly: Anomaly, history: &History, pair: [usize; 2], excuse: Option<Kind>) -> Self {
+        let [earlier, later] = pair.map(|index| &history.grants[index]);
+        Self { anomaly, excuse, evidence: format!("{earlier:?} and {later:?}") }
+    }
 }
 
-/// Pairs each with the highest before it: in its own cluster if that is too high already, as nothing excuses that.
-fn falling_tokens(grants: &[Grant]) -> impl Iterator<Item = [usize; 2]> {
-    (0..grants.len()).filter_map(move |later| {
-        let too_high = (0..later).filter(|it| grants[*it].token >= grants[later].token);
-        Some([too_high.max_by_key(|it| (grants[*it].cluster == grants[later].cluster, *it))?, later])
-    })
+/// One for each holder that should have been gone before a command started.
+fn overlaps(history: &History, excuses: &Excuses) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (later, grant) in history.grants.iter().enumerate() {
+        let (mut peers, rivals): (Vec<_>, Vec<_>) = history
+            .at_work_beside(later)
+            .partition(|earlier| rules::may_hold_together(&history.grants[*earlier], grant));
+        // A holder that slept past its deadline has given up its place, so it is the first to count as one too many.
+        peers.sort_by_key(|earlier| excuses.overlap(*earlier, later).is_none());
+        let too_many = (peers.len() + 1).saturating_sub(rules::capacity(grant.cluster, grant.mode));
+        for &earlier in rivals.iter().chain(&peers[..too_many]) {
+            let excuse = excuses.overlap(earlier, later);
+            findings.push(Finding::between(Anomaly::Overlap, history, [earlier, later], excuse));
+        }
+    }
+    findings
+}
+
+/// One for each grant whose token is too low. It is excused only if it is so against every higher token before it.
+fn falling_tokens(history: &History, excuses: &Excuses) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (later, grant) in history.grants.iter().enumerate() {
+        let too_high = (0..later).rev().filter(|earlier| is_out_of_order(&history.grants[*earlier], grant));
+        let judged = too_high.map(|earlier| (earlier, excuses.falling_token(earlier, later)));
+        if let Some((earlier, excuse)) = judged.min_by_key(|(_, excuse)| excuse.is_some()) {
+            findings.push(Finding::between(Anomaly::FallingToken, history, [earlier, later], excuse));
+        }
+    }
+    findings
+}
+
+/// Holders that are let in together may start their commands in any order, but never share a token.
+fn is_out_of_order(earlier: &Grant, later: &Grant) -> bool {
+    let may_have_been_granted_first = rules::may_hold_together(earlier, later) && later.asked < earlier.started;
+    later.token == earlier.token || later.token < earlier.token && !may_have_been_granted_first
+}
+
+fn stopped_holders(history: &History, excuses: &Excuses) -> Vec<Finding> {
+    let findings = history.losses.iter().map(|loss| {
+        let last_fault = history.strikes.iter().rfind(|strike| strike.span.start <= loss.run.end);
+        let evidence = format!("{loss:?}, after {last_fault:?}; worker-{}.log says why", loss.worker);
+        Finding { anomaly: Anomaly::StoppedHolder, excuse: excuses.loss(loss), evidence }
+    });
+    findings.collect()
+}
+
+fn lost_at_either_counter(history: &History, excuses: &Excuses, violations: &mut Vec<String>) -> Vec<Finding> {
+    let grants = &history.grants;
+    // The lock does not keep holders that it lets in together from overwriting each other.
+    let are_rivals = |[earlier, later]: &[usize; 2]| !rules::may_hold_together(&grants[*earlier], &grants[*later]);
+    let mut findings = Vec::new();
+    for [earlier, later] in lost_updates(grants, |_| true, history.unguarded, violations).into_iter().filter(are_rivals)
+    {
+        let excuse = excuses.overlap(earlier, later);
+        findings.push(Finding::between(Anomaly::LostUnguarded, history, [earlier, later], excuse));
+    }
+    let despite_token = lost_updates(grants, |grant| !grant.was_refused, history.fenced, violations);
+    for [earlier, later] in despite_token.into_iter().filter(are_rivals) {
+        // It takes both an overlap and a shared token, and each needs its excuse.
+        let share_a_token = grants[earlier].token == grants[later].token;
+        let may_share = share_a_token && excuses.falling_token(earlier, later).is_some();
+        let excuse = excuses.overlap(earlier, later).filter(|_| may_share);
+        findings.push(Finding::between(Anomaly::LostDespiteToken, history, [earlier, later], excuse));
+    }
+    findings
 }
 
 /// Walks back from the last write to the write that it read, and so on. Each write off that path was lost, and is
@@ -133,65 +174,17 @@ fn lost_updates(
     lost
 }
 
-#[cfg(test)]
-mod tests {
-    use fastrand::Rng;
+/// When the next update began. One that only joins a dead holder shows no recovery.
+fn passed_on(history: &History, strike: &Strike) -> Option<Duration> {
+    let dead = strike.caught.map(|index| &history.grants[index]).filter(|caught| caught.wrote.is_none());
+    let joins_the_dead = |next: &Grant| dead.is_some_and(|dead| rules::may_hold_together(dead, next));
+    history.updates_since(strike.healed).find(|next| !joins_the_dead(next)).map(|next| next.started)
+}
 
-    use super::{Anomaly::*, *};
-    use crate::chaos::{fault::Fault, history::Strike};
-
-    /// Grants are a cluster, a token, and seconds from and to. The fault lasts from second 10 to 20, with the first
-    /// grant caught and clocks at 100. Returns the anomalies that are not excused.
-    fn unexcused(kind: Kind, grants: &[(usize, i64, u64, u64)]) -> Vec<Anomaly> {
-        let verdict = judge(kind, grants);
-        verdict.findings.iter().filter(|it| it.excuse.is_none()).map(|it| it.anomaly).collect()
-    }
-
-    fn judge(kind: Kind, grants: &[(usize, i64, u64, u64)]) -> Verdict {
-        let at = Duration::from_secs;
-        let grant = |&(cluster, token, from, to): &(usize, i64, u64, u64)| {
-            let was_refused = grants.iter().any(|other| other.1 > token && other.2 < to);
-            Grant { cluster, token, started: at(from), last_alive: at(to), wrote: Some(at(to)), was_refused }
-        };
-        let fault = Fault::draw(kind, 1, &mut Rng::with_seed(0));
-        let strike = Strike { fault, caught: Some(0), span: at(10)..at(20), healed: at(20), slowest_clock: 100 };
-        let history =
-            History { grants: grants.iter().map(grant).collect(), strikes: vec![strike], ..History::default() };
-        Verdict::on(Backend::Redis, history, true)
-    }
-
-    #[test]
-    fn an_overlap_is_excused_only_by_the_right_fault_at_the_right_time() {
-        let broken = [Overlap, LostUnguarded];
-        assert_eq!(unexcused(Kind::FreezeHolder, &[(0, 1, 9, 19), (0, 2, 14, 15)]), []);
-        assert_eq!(unexcused(Kind::FreezeHolder, &[(0, 1, 9, 19), (0, 2, 10, 15)]), broken);
-        assert_eq!(unexcused(Kind::FreezeHolder, &[(0, 1, 1, 2), (0, 2, 9, 19), (0, 3, 14, 15)]), broken);
-        assert_eq!(unexcused(Kind::FreezeRun, &[(0, 1, 9, 19), (0, 2, 14, 15)]), broken);
-
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 1, 9, 13), (1, 2, 11, 12)]), []);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 1, 9, 13), (0, 2, 11, 12)]), broken);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 1, 8, 13), (1, 2, 9, 12)]), broken);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 1, 9, 30), (1, 2, 25, 26)]), broken);
-        assert_eq!(unexcused(Kind::KillStore, &[(0, 1, 9, 13), (1, 2, 11, 12)]), broken);
-    }
-
-    #[test]
-    fn a_token_may_fall_only_between_clusters_after_a_loss_and_ahead_of_a_clock() {
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 200, 1, 2), (1, 150, 21, 22)]), []);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 200, 1, 2), (0, 150, 21, 22)]), [FallingToken]);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 90, 1, 2), (1, 80, 21, 22)]), [FallingToken]);
-        assert_eq!(unexcused(Kind::WipeStore, &[(0, 200, 30, 31), (1, 150, 32, 33)]), [FallingToken]);
-        assert_eq!(unexcused(Kind::SkewClocks, &[(0, 200, 1, 2), (1, 200, 21, 22)]), [FallingToken]);
-        let shared = unexcused(Kind::FreezeHolder, &[(0, 1, 9, 19), (0, 1, 14, 15)]);
-        assert_eq!(shared, [FallingToken, LostDespiteToken]);
-    }
-
-    #[test]
-    fn every_cluster_must_resume_in_time() {
-        let is_late = |grants| judge(Kind::KillHolder, grants).violations.iter().any(|it| it.starts_with("recovery"));
-        assert!(!is_late(&[(0, 1, 21, 22), (1, 2, 23, 24)]));
-        assert!(is_late(&[(0, 1, 21, 22), (1, 2, 30, 31)]));
-        assert!(is_late(&[(0, 1, 26, 27), (1, 2, 28, 29)]));
-        assert!(is_late(&[(0, 1, 21, 22), (0, 2, 23, 24)]));
-    }
+/// Only a holder that was still at work when its old terms ran out shows that renewals came back in time.
+fn was_ridden_out(backend: Backend, history: &History, strike: &Strike) -> bool {
+    let Some(caught) = strike.caught else { return false };
+    limits::is_within_margin(backend, strike)
+        && history.grants[caught].last_alive > limits::needs_renewal_by(strike)
+        && history.losses.iter().all(|loss| loss.grant != Some(caught))
 }

@@ -23,13 +23,17 @@ use super::{
     operator::Operator,
     resource::Resource,
     round::Plan,
+    rules::MAX_HOLDERS,
     stores::{Backend, Store},
     worker::Worker,
 };
 use crate::harness::{Namespaced, Site};
 
 pub const LOCK: &str = "chaos";
-const WORKERS: usize = 4;
+
+/// Each worker's cluster, and whether it sometimes asks for Shared. The semaphore has one worker more than it has
+/// places, but no more Shared ones.
+const WORKERS: [(usize, bool); 5] = [(0, true), (0, true), (1, true), (1, true), (1, false)];
 
 pub struct Lane<'a> {
     pub plan: &'a Plan,
@@ -64,8 +68,13 @@ impl<'a> Lane<'a> {
         let side = |(index, site): (usize, &Site<'a>)| {
             let (cluster, to_store) = (site.cluster, store.proxies());
             let ports: Vec<_> = to_store.iter().map(Proxy::port).collect();
-            let lease = LEASE.as_secs();
-            site.lock(LOCK, json!({"backend": store.spec(&ports), "key": store.key(), "leaseDurationSeconds": lease}));
+            let spec = json!({
+                "backend": store.spec(&ports),
+                "key": store.key(),
+                "leaseDurationSeconds": LEASE.as_secs(),
+                "holderPolicy": {"maxHolders": MAX_HOLDERS[index]},
+            });
+            site.lock(LOCK, spec);
             let files = ["a", "b"].map(|letter| folder.join(format!("operator-{index}{letter}")));
             let operators = files.map(|files| Operator::start(&plan.binary, cluster, &site.namespace, &files));
             site.until(LOCK, |status| status.conditions.iter().any(|it| it.r#type == READY && it.holds()));
@@ -74,12 +83,15 @@ impl<'a> Lane<'a> {
             let (namespace, client) = (site.namespace.clone(), site.client.clone());
             Side { cluster, namespace, operators, to_store, holders_to_api, holders_kubeconfig, client }
         };
-        let worker = |index| Worker::new(index % sites.len(), Clock::new(folder.join(format!("worker-{index}.clock"))));
+        let worker = |(index, (cluster, may_share))| {
+            let clock = Clock::new(folder.join(format!("worker-{index}.clock")));
+            Worker::new(index, cluster % sites.len(), may_share, clock)
+        };
         Self {
             plan,
             backend,
             sides: sites.iter().enumerate().map(side).collect(),
-            workers: (0..WORKERS).map(worker).collect(),
+            workers: WORKERS.into_iter().enumerate().map(worker).collect(),
             store,
             resource: Resource::new(plan.checks_tokens),
             recorder: Recorder::new(),
@@ -129,11 +141,12 @@ impl<'a> Lane<'a> {
         self.recorder.history().mishaps.push(what);
     }
 
-    /// As a holder to catch, as rivals for one that is caught, or to show that the cluster has recovered.
+    /// As a holder to catch, as rivals for one that is caught, as company, or to show that it has recovered.
     fn needs(&self, cluster: usize) -> bool {
         let is_wanted = self.resource.wants_contenders(cluster);
         let history = self.recorder.history();
-        is_wanted || history.strikes.last().is_some_and(|strike| history.next_update(strike.healed, cluster).is_none())
+        let is_recovering = history.strikes.last().is_some_and(|it| history.next_update(it.healed, cluster).is_none());
+        is_wanted || history.unshared_mode(cluster).is_some() || is_recovering
     }
 }
 

@@ -52,7 +52,7 @@ fn locks(lane: &Lane) -> Vec<String> {
     locks.map(|lock| format!("the deleted lock, with {:?}", lock.status)).collect()
 }
 
-/// Runs, guards and commands are the only processes in the lane's folder.
+/// Runs and their descendants are the only processes in the lane's folder.
 fn workers(lane: &Lane) -> Vec<String> {
     let folder = lane.folder.canonicalize().unwrap();
     let is_in_folder = |process: &Path| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == folder);

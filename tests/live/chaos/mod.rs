@@ -1,20 +1,26 @@
-//! The lost-update workload under real faults, and the soak. `cargo xtask chaos` runs them at full length.
+//! Exclusive, Shared and semaphore holders under real faults, and the soak. `cargo xtask chaos` runs them at full length.
 //!
 //! Each backend has a lane: a store, and two clusters that share one key in it. `worker`s update the `resource` under
-//! `distlock run` while the `nemesis` strikes. What happens goes into a `history`, for `check` to judge.
+//! `distlock run` while the `nemesis` strikes. What happens goes into a `history`, for `check` to judge by
+//! the `rules`. An anomaly is a violation unless an `excuse` puts it within the stated `limits`. `cases` and `controls`
+//! show that the checker can fail.
 
+mod cases;
 mod check;
 mod clock;
+mod controls;
 mod excuse;
 mod fault;
 mod history;
 mod lane;
 mod leftovers;
+mod limits;
 mod nemesis;
 mod operator;
 mod report;
 mod resource;
 mod round;
+mod rules;
 mod soak;
 mod stores;
 mod worker;
@@ -23,9 +29,9 @@ use std::{path::PathBuf, sync::LazyLock, time::Duration};
 
 use xtask::chaos::Options;
 
-use self::{check::Anomaly, fault::Kind, round::Plan, stores::Backend};
+use self::{fault::Kind, round::Plan, stores::Backend};
 use crate::{
-    harness::{CLUSTER, DISTLOCK, OTHER_CLUSTER, start_cluster},
+    harness::{DISTLOCK, OTHER_CLUSTER, start_cluster},
     stores::sql::servers::Engine,
 };
 
@@ -48,34 +54,19 @@ fn the_promises_hold_under_faults() {
     assert!(report.violations().is_empty(), "a promise was broken; the logs are in {}", plan.logs.display());
 }
 
-#[apply(live)]
-fn frozen_holders_lose_updates_unless_tokens_are_checked() {
-    let freeze = |checks_tokens| {
-        let (backends, kinds) = (vec![Backend::Lease], vec![Kind::FreezeHolder]);
-        let logs = logs(&format!("frozen-{checks_tokens}"));
-        Plan { backends, kinds, grants: 1, faults: 1, checks_tokens, logs, ..short_round() }.run([&CLUSTER; 2])
-    };
-    let (unchecked, checked) = std::thread::scope(|scope| {
-        let unchecked = scope.spawn(|| freeze(false));
-        let checked = freeze(true);
-        (unchecked.join().unwrap(), checked)
-    });
-    assert!(unchecked.count(Anomaly::LostDespiteToken) > 0 && !unchecked.violations().is_empty(), "{unchecked}");
-    assert!(checked.count(Anomaly::Overlap) > 0 && checked.count(Anomaly::LostUnguarded) > 0, "{checked}");
-    assert!(checked.count(Anomaly::LostDespiteToken) == 0 && checked.violations().is_empty(), "{checked}");
-}
-
-/// A dozen faults. Two lanes are as many as stay responsive beside other tests.
+/// Ten faults, with those of the API server. Two lanes are as many as stay responsive beside other tests.
 fn short_round() -> Plan {
     Plan {
         command: "cargo xtask test chaos".into(),
-        seed: 769_691,
+        // It deals a wipe, a failover, a dead holder, an operator's restart, and partitions both brief and long.
+        seed: 25_680,
         backends: vec![Backend::Sentinel, Backend::Sql(Engine::Postgres, "UniqueRow")],
         kinds: Kind::ALL.into_iter().filter(|kind| *kind != Kind::RestartApiServer).collect(),
         grants: 30,
-        faults: 10,
+        faults: 8,
         cut_off: Duration::MAX,
         checks_tokens: true,
+        sabotage: None,
         has_the_machine: false,
         binary: DISTLOCK.into(),
         logs: logs("short"),
@@ -95,6 +86,7 @@ fn full_round(options: Options, command: String) -> Plan {
         faults: options.faults,
         cut_off: options.cut_off.map_or(Duration::MAX, Duration::from_secs),
         checks_tokens: !options.no_token_check,
+        sabotage: None,
         has_the_machine: true,
         binary: options.binary.unwrap_or(DISTLOCK.into()),
         logs: logs("full"),

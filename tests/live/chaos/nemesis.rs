@@ -10,11 +10,14 @@ use nix::sys::signal::{
 use xtask::{process::Server, proxy::Mode, proxy::Proxy};
 
 use super::{
+    LEASE,
     fault::{Fault, Kind::*, Link},
     history::Strike,
     lane::{Lane, Side},
+    limits,
     operator::Operator,
     resource::Caught,
+    rules,
     worker::Reach,
 };
 use crate::harness::{eventually, poll};
@@ -24,28 +27,54 @@ pub fn strike(lanes: &[&Lane], fault: Fault) {
     lanes.iter().filter(|_| fault.catches_holder).for_each(|lane| lane.resource.set_trap(fault));
     let catch = |lane: &&Lane| fault.catches_holder.then(|| poll(|| lane.resource.caught()).expect("nobody holds"));
     let caught: Vec<_> = lanes.iter().map(catch).collect();
-    let slowest_clock = |lane: &Lane| lane.operators().map(|it| it.clock.milliseconds()).min().unwrap();
-    let starts: Vec<_> = lanes.iter().map(|lane| (lane.recorder.now(), slowest_clock(lane))).collect();
+    let clocks: Vec<Vec<_>> = lanes.iter().map(|lane| lane.sides.iter().map(slowest_clock).collect()).collect();
+    let starts: Vec<_> = lanes.iter().map(|lane| lane.recorder.now()).collect();
 
     inflict(lanes[0], fault, caught[0]);
 
+    let damaged: Vec<_> = lanes.iter().map(|lane| lane.recorder.now() - fault.downtime()).collect();
+    if limits::may_free_key(lanes[0].backend, fault.kind) {
+        // Nothing that starts after a fault is excused, so one that takes an instant has to last until the commands
+        // that were granted just before it have started.
+        sleep(limits::START_UP.saturating_sub(fault.downtime()));
+    }
     let ends: Vec<_> = lanes.iter().map(|lane| lane.recorder.now()).collect();
     let mut healings = Vec::new();
     for (index, lane) in lanes.iter().enumerate() {
-        let (caught, (start, slowest_clock)) = (caught[index].map(|it| it.grant), starts[index]);
-        // A fault that takes an instant needs time to tell on the holder.
-        eventually("the fault has run its course", || {
-            lane.recorder.now() >= start + fault.length || caught.is_none_or(|grant| !lane.resource.is_at_work(grant))
-        });
+        let mut strike = Strike {
+            fault,
+            caught: caught[index].map(|it| it.grant),
+            span: starts[index]..ends[index],
+            damaged: damaged[index],
+            healed: ends[index],
+            slowest_clocks: clocks[index].clone(),
+        };
+        keep_caught_holder(lane, &strike);
         lane.resource.let_go();
-        let healed = lane.recorder.now();
-        lane.recorder.history().strikes.push(Strike { fault, caught, span: start..ends[index], healed, slowest_clock });
-        healings.push(healed);
+        strike.healed = lane.recorder.now();
+        healings.push(strike.healed);
+        lane.recorder.history().strikes.push(strike);
     }
     for (lane, healed) in lanes.iter().zip(healings) {
         let has_resumed = || lane.recorder.history().resumed(healed, lane.sides.len()).is_some();
         eventually(&format!("{} recovers from {}", lane.backend, fault.kind), has_resumed);
     }
+}
+
+fn slowest_clock(side: &Side) -> i64 {
+    side.operators.iter().map(|operator| operator.clock.milliseconds()).min().unwrap()
+}
+
+/// Returns once the fault has had time to tell on the caught holder.
+fn keep_caught_holder(lane: &Lane, strike: &Strike) {
+    let Some(grant) = strike.caught else { return };
+    let until = if limits::is_within_margin(lane.backend, strike) {
+        // A holder that finished sooner would exit 0 even if it was never renewed again.
+        limits::needs_renewal_by(strike) + *LEASE / 20
+    } else {
+        strike.span.start + strike.fault.length
+    };
+    eventually("the fault has run its course", || lane.recorder.now() >= until || !lane.resource.is_at_work(grant));
 }
 
 /// Returns once all is repaired.
@@ -99,12 +128,14 @@ fn inflict(lane: &Lane, fault: Fault, caught: Option<Caught>) {
     }
 }
 
-/// The worst case: it sleeps until a successor has written, and its command wakes before its guard.
+/// The worst case: it sleeps until a successor has written, and its command wakes before what would stop it.
 fn freeze_holder(lane: &Lane, caught: Caught) {
     let worker = &lane.workers[caught.worker];
     worker.signal(Reach::Family, SIGSTOP);
     eventually("a successor has written", || {
-        lane.recorder.history().grants[caught.grant + 1..].iter().any(|grant| grant.wrote.is_some())
+        let history = lane.recorder.history();
+        let (frozen, later) = (&history.grants[caught.grant], &history.grants[caught.grant + 1..]);
+        later.iter().any(|grant| grant.wrote.is_some() && !rules::may_hold_together(frozen, grant))
     });
     lane.resource.let_go();
     _ = kill(caught.command, SIGCONT);

@@ -1,5 +1,6 @@
 //! Two counters that each command reads and writes back plus one. One takes any write. The other refuses a token below
 //! the highest that it has seen on a read or a write, so it can lose an update only if two grants share a token.
+//! Neither proves exclusion. That is judged by when each command was at work, which is recorded here too.
 
 use std::{
     collections::HashSet,
@@ -10,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use distlock::api::Mode;
 use nix::unistd::Pid;
 
 use super::{
@@ -17,10 +19,10 @@ use super::{
     history::{Grant, Recorder},
 };
 
-/// The command, for bash. Its arguments are the resource's port, its cluster and its worker.
+/// The command, for bash. Its arguments are the resource's port, and what `introduction` gives.
 pub const UPDATE: &str = r#"
 exec <>"/dev/tcp/127.0.0.1/$1" >&0
-echo "$2 $3 $$ $DISTLOCK_FENCING_TOKEN"
+echo "$2 $$ $DISTLOCK_FENCING_TOKEN"
 read unguarded fenced is_stubborn
 if $is_stubborn; then trap '' TERM; fi
 while read order && [ "$order" = work ]; do echo working; done
@@ -30,6 +32,13 @@ read receipt
 
 /// Between signs of life, and the least time between a read and its write.
 const BEAT: Duration = Duration::from_millis(20);
+
+/// One command in this many works for longer, so that holders which may be together often are.
+const LINGERS_ONE_IN: usize = 4;
+const LINGER: Duration = Duration::from_millis(100);
+
+/// How long a command waits for another to join it, until that has happened once in its cluster and mode.
+const WAIT_FOR_COMPANY: Duration = Duration::from_millis(500);
 
 pub struct Resource {
     listener: TcpListener,
@@ -78,7 +87,7 @@ impl Resource {
         _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port()));
     }
 
-    /// Keeps the next holder in the fault's cluster from writing, until `let_go`.
+    /// Keeps the next holder in the fault's cluster and mode from writing, until `let_go`.
     pub fn set_trap(&self, fault: Fault) {
         self.state().trap = Some(fault);
     }
@@ -104,8 +113,16 @@ impl Resource {
     fn attend(&self, mut stream: &TcpStream, recorder: &Recorder) -> Option<()> {
         stream.set_nodelay(true).ok()?;
         let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
-        let [cluster, worker, pid, token] = numbers(&lines.next()?);
-        let (grant, values) = self.read(cluster as usize, worker as usize, Pid::from_raw(pid as i32), token, recorder);
+        let [cluster, worker, is_shared, asked, pid, token] = numbers(&lines.next()?);
+        let grant = Grant {
+            cluster: cluster as usize,
+            worker: worker as usize,
+            mode: if is_shared == 1 { Mode::Shared } else { Mode::Exclusive },
+            token,
+            asked: Duration::from_micros(asked as u64),
+            ..Grant::default()
+        };
+        let (grant, values) = self.read(grant, Pid::from_raw(pid as i32), recorder);
         let mut ask = |words: &str| {
             let sent = recorder.now();
             stream.write_all(words.as_bytes()).ok()?;
@@ -116,7 +133,7 @@ impl Resource {
         let mut update = || {
             ask(&format!("{values}\nwork\n"))?;
             thread::sleep(BEAT);
-            while self.caught().is_some_and(|caught| caught.grant == grant) {
+            while self.keeps_at_work(grant, recorder) {
                 ask("work\n")?;
                 thread::sleep(BEAT);
             }
@@ -128,13 +145,26 @@ impl Resource {
         Some(())
     }
 
-    fn read(&self, cluster: usize, worker: usize, command: Pid, token: i64, recorder: &Recorder) -> (usize, String) {
+    fn keeps_at_work(&self, index: usize, recorder: &Recorder) -> bool {
+        if self.caught().is_some_and(|caught| caught.grant == index) {
+            return true;
+        }
+        let history = recorder.history();
+        let grant = &history.grants[index];
+        let worked = recorder.now() - grant.started;
+        let lingers = index.is_multiple_of(LINGERS_ONE_IN) && worked < LINGER;
+        let awaits_company = history.unshared_mode(grant.cluster) == Some(grant.mode) && worked < WAIT_FOR_COMPANY;
+        lingers || awaits_company
+    }
+
+    fn read(&self, new: Grant, command: Pid, recorder: &Recorder) -> (usize, String) {
+        let Grant { cluster, worker, mode, token, .. } = new;
         let (mut state, mut history) = (self.state(), recorder.history());
         let (grant, now) = (history.grants.len(), recorder.now());
-        history.grants.push(Grant { cluster, token, started: now, last_alive: now, ..Grant::default() });
+        history.grants.push(Grant { started: now, last_alive: now, ..new });
         state.highest_token = state.highest_token.max(token);
         state.at_work.insert(grant);
-        let trap = state.trap.take_if(|fault| fault.cluster == cluster);
+        let trap = state.trap.take_if(|fault| fault.cluster == cluster && fault.mode == mode);
         if trap.is_some() {
             state.caught = Some(Caught { grant, worker, command });
         }
@@ -155,6 +185,11 @@ impl Resource {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
+}
+
+/// What a command tells the resource about the run that started it.
+pub fn introduction(cluster: usize, worker: usize, mode: Mode, asked: Duration) -> String {
+    format!("{cluster} {worker} {} {}", u8::from(mode == Mode::Shared), asked.as_micros())
 }
 
 fn numbers<const N: usize>(line: &str) -> [i64; N] {

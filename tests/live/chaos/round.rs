@@ -38,6 +38,8 @@ pub struct Plan {
     /// How long each lane has for its share of both.
     pub cut_off: Duration,
     pub checks_tokens: bool,
+    /// A bash script that stands in for `distlock run`, to break the lock. It gets the real command line.
+    pub sabotage: Option<&'static str>,
     /// No other tests run. Only then is recovery timed closely, and do holders work into the last 2% of their lease.
     pub has_the_machine: bool,
     pub binary: PathBuf,
@@ -51,13 +53,24 @@ impl Plan {
         eprintln!("seed {}; logs in {}", self.seed, self.logs.display());
         let hands = fault::deal(&self.backends, &self.kinds, self.faults.div_ceil(self.backends.len()), &mut rng);
         let waves = self.backends.len().div_ceil(LANES_AT_ONCE);
-        let (command, least) = (self.command.clone(), [self.grants, self.faults]);
-        let mut report = Report { command, seed: self.seed, least, ..Report::default() };
+        let mut report = Report {
+            command: self.command.clone(),
+            seed: self.seed,
+            least_grants: self.grants,
+            least_faults: self.faults,
+            ..Report::default()
+        };
+        let mut margin_tests = 0;
         for wave in 0..waves {
             let members: Vec<_> = self.backends.iter().zip(&hands).skip(wave).step_by(waves).collect();
             let lanes = side_by_side(&members, |(backend, hand)| (Lane::start(self, **backend, clusters), &hand[..]));
-            let shared = self.kinds.iter().filter(|kind| kind.is_shared()).map(|kind| Fault::draw(*kind, 1, &mut rng));
-            let shared: Vec<_> = shared.collect();
+            let shared = fault::deal_shared(&self.kinds, wave, &mut rng);
+            for (backend, hand) in &members {
+                let faults = hand.iter().chain(&shared);
+                margin_tests += faults.filter(|fault| fault.tests_margin(**backend)).count();
+            }
+            // The repair of a brief outage can come too late for it to count, and on a busy machine it often does.
+            report.least_ridden_out = if self.has_the_machine { margin_tests.div_ceil(2) } else { margin_tests.min(1) };
             eprintln!("{:.0?}: wave {} of {waves} has started", start.elapsed(), wave + 1);
             self.run_wave(&lanes, &shared);
             let judged = side_by_side(&lanes, |(lane, _)| self.judge(lane));
@@ -79,8 +92,7 @@ impl Plan {
             let mut workers = Vec::new();
             for (lane, _) in lanes {
                 scope.spawn(|| lane.resource.serve(&lane.recorder));
-                let own = lane.workers.iter().enumerate();
-                workers.extend(own.map(|(index, worker)| scope.spawn(move || worker.work(index, lane))));
+                workers.extend(lane.workers.iter().map(|worker| scope.spawn(move || worker.work(lane))));
             }
             side_by_side(lanes, |(lane, hand)| {
                 attempt(&[lane], || {
@@ -101,6 +113,9 @@ impl Plan {
                         eventually("there is another grant", || lane.grants() > before);
                     }
                     lane.expect_grants(0);
+                    eventually("holders have shared each lock", || {
+                        (0..lane.sides.len()).all(|cluster| lane.recorder.history().unshared_mode(cluster).is_none())
+                    });
                 });
             });
             for fault in shared {
