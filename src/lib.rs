@@ -1,7 +1,7 @@
 //! Distributed locks for Kubernetes, held in Redis, SQL, ZooKeeper, memcached or a Lease.
 //!
-//! Programs take a lock through [`client`]. Imports point one way: `cli`, then `operator`, then `client`, `backend`
-//! and `arbiter`, then `api` and `transport`.
+//! Programs take a lock through [`client`]. docs/architecture.md shows the other modules, and the one way in which
+//! their imports point.
 
 pub mod api;
 #[cfg(feature = "cli")]
@@ -13,6 +13,10 @@ pub mod cli;
 pub mod client;
 #[cfg(feature = "cli")]
 mod operator;
+#[cfg(feature = "cli")]
+mod pods;
+#[cfg(feature = "cli")]
+mod reconciler;
 #[cfg(all(test, feature = "cli"))]
 mod simulation;
 pub mod transport;

@@ -92,7 +92,7 @@ fn forbidden(file: &str, source: &str) -> Vec<String> {
     let modules: Vec<_> = file.trim_end_matches(".rs").split('/').filter(|name| *name != "mod").collect();
     let (own, layers) = (modules[0], layers());
     let Some(allowed) = layers.get(own) else { panic!("the table in docs/architecture.md lacks {own}") };
-    let is_pure = own == "arbiter";
+    let is_pure = ["arbiter", "pods", "reconciler"].contains(&own);
     let mut found = Vec::new();
     for (inline, code) in pieces(source) {
         found.extend(paths(&code).into_iter().filter(|path| {
@@ -118,6 +118,63 @@ fn rust_files(folder: &Path) -> Vec<String> {
     files
 }
 
+/// The file that defines what `path` names, if `path` begins with `crate`, `self` or `super`.
+fn file_named<'a, 'b>(path: &'b str, mut module: Vec<&'b str>, files: &'a [String]) -> Option<&'a String> {
+    let mut segments = path.split("::").peekable();
+    segments.peek().filter(|first| ["crate", "self", "super"].contains(first))?;
+    for segment in segments {
+        match segment {
+            "crate" => module.clear(),
+            "self" => {}
+            "super" => _ = module.pop(),
+            name => module.push(name),
+        }
+    }
+    let candidates = (1..=module.len()).rev().map(|length| module[..length].join("/"));
+    let mut names = candidates.flat_map(|name| [format!("{name}.rs"), format!("{name}/mod.rs")]);
+    names.find_map(|name| files.iter().find(|file| **file == name))
+}
+
+/// The files that lie on a circle of imports, or lead into one.
+fn files_in_circles(sources: &BTreeMap<String, String>) -> Vec<String> {
+    let files: Vec<_> = sources.keys().cloned().collect();
+    let mut imports: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
+    for (file, source) in sources {
+        let module: Vec<_> = file.trim_end_matches(".rs").split('/').filter(|name| *name != "mod").collect();
+        for (inline, code) in pieces(source) {
+            let module = [module.clone(), vec!["inline"; inline]].concat();
+            let named = paths(&code).into_iter().filter_map(|path| file_named(&path, module.clone(), &files));
+            imports.entry(file).or_default().extend(named.filter(|named| *named != file));
+        }
+    }
+    let imports_none_left = |imports: &BTreeMap<&String, Vec<&String>>, file: &&String| {
+        imports[file].iter().all(|it| !imports.contains_key(it))
+    };
+    while let Some(leaf) = imports.keys().copied().find(|file| imports_none_left(&imports, file)) {
+        imports.remove(leaf);
+    }
+    imports.into_keys().cloned().collect()
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let src = Path::new(ROOT).join("src");
+    let is_checked =
+        |file: &String| ["arbiter/", "pods/", "operator/", "client/"].iter().any(|it| file.starts_with(it));
+    let read = |file: String| (file.clone(), fs::read_to_string(src.join(file)).unwrap());
+    let sources = rust_files(&src).into_iter().filter(is_checked).map(read).collect();
+    assert_eq!(files_in_circles(&sources), [""; 0]);
+}
+
+#[test]
+fn a_circle_is_found_even_through_a_re_export() {
+    let files = [("a/mod.rs", "pub use self::b::B;"), ("a/b.rs", "use super::c::C;"), ("a/c.rs", "use crate::a::B;")];
+    let mut sources = BTreeMap::from(files.map(|(file, source)| (file.to_owned(), source.to_owned())));
+    assert_eq!(files_in_circles(&sources).len(), 3);
+    sources.insert("a/c.rs".into(), "use std::fs;".into());
+    assert!(files_in_circles(&sources).is_empty());
+}
+
 #[test]
 fn imports_point_down_the_table() {
     let src = Path::new(ROOT).join("src");
@@ -134,7 +191,7 @@ fn an_import_that_points_up_or_sideways_is_found_however_it_is_written() {
     for (file, source, path) in [
         ("api/lock.rs", "use crate::cli::Failure;", "crate::cli::Failure"),
         ("client/mod.rs", "use crate::{\n    api::{A, b::{C as D}},\n    backend::{E},\n};", "crate::backend::E"),
-        ("operator/link.rs", "fn f() { crate::client::g() }", "crate::client::g"),
+        ("operator/worker.rs", "fn f() { crate::client::g() }", "crate::client::g"),
         ("backend/mod.rs", "use super::operator;", "super::operator"),
         ("backend/sql/row.rs", "use super::super::{dial, super::cli};", "super::super::super::cli"),
         ("backend/mod.rs", "mod tests {\n    use super::*;\n}\nuse super::*;", "super::*"),
@@ -147,7 +204,7 @@ fn an_import_that_points_up_or_sideways_is_found_however_it_is_written() {
 #[test]
 fn io_or_a_clock_is_found_in_the_arbiter_alone() {
     for source in ["use tokio::time;", "use kube::Api;", "use crate::transport;", "Instant::now()", "at.elapsed()"] {
-        assert_eq!(forbidden("arbiter/round.rs", source).len(), 1, "{source}");
-        assert!(forbidden("operator/link.rs", source).is_empty(), "{source}");
+        assert_eq!(forbidden("arbiter/key.rs", source).len(), 1, "{source}");
+        assert!(forbidden("operator/worker.rs", source).is_empty(), "{source}");
     }
 }

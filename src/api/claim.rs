@@ -3,8 +3,9 @@
 // Each printer column repeats `type_`, which clippy takes for a slip.
 #![allow(clippy::duplicated_attributes)]
 
-use k8s_openapi::jiff::Timestamp;
-use kube::{CustomResource, KubeSchema, ResourceExt};
+use std::cmp::Reverse;
+
+use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,12 +22,14 @@ pub mod annotation {
     pub const TICKET: &str = "distlock.dev/ticket";
     /// The pod in which the client runs, whose kubelet can tell of the client's end.
     pub const POD: &str = "distlock.dev/pod";
-    /// The UID of a claim whose work has stopped: this claim's own, or that of one that was deleted under its client.
+    /// The claim's own UID: its work has stopped. On a lock, the UID of a holder's claim that has been deleted.
     pub const RELEASED: &str = "distlock.dev/released";
     /// Beside `RELEASED`: the work succeeded, so its `once` ID is to be recorded.
     pub const SUCCEEDED: &str = "distlock.dev/succeeded";
     /// Beside `RELEASED`: the statement is this person's, not the holder's own.
     pub const ASSUMED_STOPPED_BY: &str = "distlock.dev/assumed-stopped-by";
+    /// A claim with `ttlSeconds` needs its heartbeats until its client removes this, on seeing the grant.
+    pub const UNCONFIRMED: &str = "distlock.dev/unconfirmed";
     /// This person asks that the holder be stopped.
     pub const FORCED_BY: &str = "distlock.dev/forced-by";
     /// The claim asks for no hold, but that the entry of `status.completed` with this fencing token be dropped.
@@ -150,9 +153,13 @@ pub struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fencing_token: Option<FencingToken>,
 
-    /// The last heartbeat answered. While `Granted` is true, the hold lasts one lease from when it was sent.
+    /// The last heartbeat answered; a waiter's are not. While `Granted` is true, the hold lasts one lease from when it was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<String>,
+
+    /// The heartbeat after which this waiter was silent for a whole lease. It is skipped until it sends another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silent_after: Option<String>,
 
     /// The lease that heartbeats are timed by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -175,10 +182,30 @@ pub struct ClaimStatus {
     pub revision: i64,
 }
 
-/// When anything but its status was last written, as the API server has noted.
-pub fn last_written(object: &impl ResourceExt) -> Option<Timestamp> {
-    let writes = object.managed_fields().iter().filter(|write| write.subresource.is_none());
-    writes.filter_map(|write| Some(write.time.as_ref()?.0)).max()
+/// Ends the name of the claim that the operator files for a standing holder. No other claim may end so.
+const STANDING_SUFFIX: &str = ".standing-holder";
+
+pub fn standing_claim_name(lock: &str) -> String {
+    format!("{lock}{STANDING_SUFFIX}")
+}
+
+pub fn is_standing_claim(name: &str) -> bool {
+    name.ends_with(STANDING_SUFFIX)
+}
+
+/// A waiter's place in the queue. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueRank {
+    priority: Reverse<i32>,
+    ticket: i64,
+    /// A standing holder is given the ticket of the last claim before it.
+    is_standing: bool,
+}
+
+impl QueueRank {
+    pub fn new(claim_name: &str, priority: i32, ticket: i64) -> Self {
+        Self { priority: Reverse(priority), ticket, is_standing: is_standing_claim(claim_name) }
+    }
 }
 
 impl ClaimStatus {

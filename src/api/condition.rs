@@ -14,6 +14,7 @@ pub mod reason {
     pub const HELD: &str = "Held";
     pub const FREE: &str = "Free";
     pub const HELD_ELSEWHERE: &str = "HeldElsewhere";
+    pub const YIELDING: &str = "Yielding";
     pub const STOPPING: &str = "Stopping";
     pub const PENDING: &str = "Pending";
     pub const WAITING: &str = "Waiting";
@@ -146,6 +147,11 @@ impl From<&Fault> for Verdict {
 }
 
 impl Fault {
+    /// Whether no answer came, so the call may have taken effect.
+    pub fn is_unanswered(&self) -> bool {
+        self.kind == FaultKind::StoreUnreachable
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Self { kind: FaultKind::InvalidSpec, message: message.into() }
     }

@@ -1,17 +1,11 @@
 //! A lock's status. It is the record of who holds, and a write to it is the only point at which a grant commits.
 
-use std::time::Duration;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::KubeSchema;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    FencingToken, KeepAlive, Mode,
-    condition::{Condition, reason},
-    timing::{Lease, seconds},
-};
+use super::{FencingToken, Holder, Location, condition::Condition, timing::Lease};
 
 /// Who holds the lock. Written by the operator alone.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,7 +64,16 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub closed_tenure: Option<Tenure>,
 
-    /// The standing holder's place in the queue.
+    /// Where that key is or was. After an edit to the spec's backend or key, present holders go on there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "unchecked_object")]
+    pub location: Option<Location>,
+
+    /// True once the operator has taken over the holders and `once` IDs of any earlier lock of this name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub initialized: bool,
+
+    /// The standing holder's place in the queue, which it keeps even if its claim is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing: Option<StandingPlace>,
 
@@ -118,95 +121,6 @@ pub struct PastHold {
     pub forced_by: Option<String>,
 }
 
-/// One grant.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Holder {
-    /// The holder's display name.
-    pub name: String,
-
-    /// The LockClaim's name. Absent for the standing holder.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub claim: Option<String>,
-
-    /// The LockClaim's UID, which is the holder's identity. Absent for the standing holder.
-    #[serde(default, rename = "claimUID", skip_serializing_if = "Option::is_none")]
-    pub claim_uid: Option<String>,
-
-    /// The pod that holds through its label.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod: Option<String>,
-
-    /// That pod's UID.
-    #[serde(default, rename = "podUID", skip_serializing_if = "Option::is_none")]
-    pub pod_uid: Option<String>,
-
-    /// That pod's node, once it has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<String>,
-
-    /// That pod's termination grace period.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod_grace_seconds: Option<i32>,
-
-    /// Whether it holds alone or beside other Shared holders.
-    pub mode: Mode,
-
-    /// `Heartbeat` holders are cleared when they go silent. `Pod` ones hold until their pod has ended. `Manual` ones hold until a person or a time limit ends them.
-    pub keep_alive: KeepAlive,
-
-    /// The claim's time limit, from `acquiredAt`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ttl_seconds: Option<i32>,
-
-    /// The claim's `once` ID.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub once: Option<String>,
-
-    /// This grant's fencing token; 0 for a pod that started without a grant.
-    pub fencing_token: FencingToken,
-
-    /// When it was granted.
-    pub acquired_at: MicroTime,
-
-    /// How long the operator that granted it had seen it wait.
-    #[serde(default)]
-    pub waited_milliseconds: i64,
-
-    /// Until when its lease is sure to last, by the operator's clock. Not every renewal moves it.
-    pub expires_at: Time,
-
-    /// The lease, fixed for the length of this grant.
-    pub lease_milliseconds: i64,
-
-    /// Why it was asked to stop. Nobody takes its place until it has stopped or its lease has run out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stopping: Option<String>,
-
-    /// Who forced its release, in their own words.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub forced_by: Option<String>,
-
-    /// True when it has ended, and only `minHoldSeconds` keeps its place taken.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub finished: bool,
-
-    /// How long it is known to have been silent, so that a restarted operator need not count from nothing. For a holder with `ttlSeconds`, how long it is known to have held.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub silence: Option<Silence>,
-}
-
-/// Time that operators have measured since a holder's last sign of life.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Silence {
-    /// The heartbeat that it is counted from. Absent when it is counted from the request to stop.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub heartbeat: Option<String>,
-
-    /// At least this long has passed since.
-    pub milliseconds: i64,
-}
-
 /// One unbroken period of holding a key, shared by every holder in it.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -214,7 +128,7 @@ pub struct Tenure {
     /// The owner that the store shows: a UUID that is never used again.
     pub id: String,
 
-    /// What each renewal asks of the store. Fixed, so that a late renewal never shortens the key's life.
+    /// What each renewal asks of the store. It never falls, so that a late renewal cannot shorten the key's life.
     pub lease_seconds: i32,
 }
 
@@ -267,54 +181,15 @@ impl Ledger {
     }
 }
 
-impl Holder {
-    pub fn lease(&self) -> Lease {
-        Lease::from_millis(self.lease_milliseconds)
-    }
-
-    /// Whether it holds, and has not been asked to stop.
-    pub fn is_active(&self) -> bool {
-        self.stopping.is_none() && !self.finished
-    }
-
-    /// Whether its hold rests on heartbeats.
-    pub fn beats(&self) -> bool {
-        self.keep_alive == KeepAlive::Heartbeat && !self.finished
-    }
-
-    /// Whether a limit or a person has ended its hold, rather than a fault.
-    pub fn is_dismissed(&self) -> bool {
-        matches!(
-            self.stopping.as_deref(),
-            Some(reason::MAX_HOLD_EXCEEDED | reason::TTL_EXPIRED | reason::FORCED_RELEASE)
-        )
-    }
-
-    /// How long it is waited for when it should have stopped but has not said so.
-    pub fn time_to_stop(&self) -> Duration {
-        self.lease().duration() + seconds(self.pod_grace_seconds.unwrap_or(0))
-    }
-
-    /// For people. It says how the hold ends where no missed heartbeat will end it.
-    pub fn describe(&self) -> String {
-        let name = &self.name;
-        match (self.keep_alive, &self.claim) {
-            _ if self.finished => format!("{name:?} has ended, and the lock stays taken for minHoldSeconds"),
-            (KeepAlive::Heartbeat, _) => format!("held by {name:?}"),
-            (KeepAlive::Pod, _) => format!("held by the pod {name}"),
-            (KeepAlive::Manual, Some(claim)) if self.ttl_seconds.is_some() => {
-                format!("held by {name:?} until the LockClaim {claim} is released or its time is up")
-            }
-            (KeepAlive::Manual, Some(claim)) => format!("held by {name:?} until the LockClaim {claim} is deleted"),
-            (KeepAlive::Manual, None) => format!("held by {name:?} until spec.holderPolicy.holder changes"),
-        }
-    }
-}
-
 impl Tenure {
     pub fn lease(&self) -> Lease {
         Lease::from_seconds(self.lease_seconds)
     }
+}
+
+/// The spec's schema has checked what is copied here, and a second copy of it would slow every write.
+fn unchecked_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 fn unseen() -> i64 {

@@ -6,7 +6,7 @@
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, stores::Backend, timing::Lease};
+use super::{Ledger, Location, stores::Backend, timing::Lease};
 
 /// On a lock only while it is in use, so that deleting it lets present holders finish.
 pub const FINALIZER: &str = "distlock.dev/in-use";
@@ -35,9 +35,6 @@ pub const FINALIZER: &str = "distlock.dev/in-use";
     validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name may have at most 63 characters")
 )]
 #[x_kube(
-    validation = Rule::new("has(self.key) == has(oldSelf.key) && (!has(self.key) || self.key == oldSelf.key)")
-        .field_path(".key")
-        .message("key cannot be set, changed or removed on an existing lock; delete the lock and create it again"),
     validation = Rule::new("!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))")
         .field_path(".key")
         .message("with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"),
@@ -47,11 +44,12 @@ pub const FINALIZER: &str = "distlock.dev/in-use";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DistributedLockSpec {
-    /// The store that holds the lock: exactly one. Addresses and credentials may change on a live lock; the kind of store, its recipe and its table may not.
+    /// The store that holds the lock: exactly one. A new address or password applies at once. A new kind of store, recipe or table pauses grants, and applies once the present holders have ended.
     #[serde(default)]
+    #[x_kube(merge_strategy = MapMerge::Atomic)]
     pub backend: Backend,
 
-    /// The key, row, path or Lease name in the store, used exactly as given. Defaults to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and `distlock:NAMESPACE:NAME` elsewhere. Cannot change.
+    /// The key, row, path or Lease name in the store, used exactly as given. Defaults to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and `distlock:NAMESPACE:NAME` elsewhere. Set it if an application shares the lock. A new key pauses grants, and applies once the present holders have ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub key: Option<String>,
@@ -75,12 +73,12 @@ pub struct DistributedLockSpec {
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HolderPolicy {
-    /// A standing holder's name. It queues when this is applied, and holds until this field changes or goes, or the lock is deleted. The condition `Acquired` says when it holds.
+    /// A standing holder's name. It queues when this is applied, and holds alone until this field changes or goes, or the lock is deleted. The condition `Acquired` says when it holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub holder: Option<String>,
 
-    /// How many Exclusive claims may hold at once. Above 1 the lock is a semaphore. Lowering it stops nobody.
+    /// Above 1 the lock is a semaphore, and at most this many claims hold at once, in either mode. At 1, any number of Shared claims may. Lowering it stops nobody.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = MAX_HOLDERS))]
     pub max_holders: i32,
@@ -101,17 +99,19 @@ pub const MAX_HOLD_SECONDS: i32 = 366 * 86_400;
 
 /// The most holders of either mode that one ledger lists.
 pub const MAX_HOLDERS: usize = 1000;
+/// The most room that they may take in it. etcd stores no object above 1.5 MiB, and holders grow after their grant.
+pub const MAX_HOLDERS_BYTES: usize = 768 * 1024;
 /// The most claims that queue for one lock.
 pub const MAX_WAITERS: usize = 2000;
 
 impl DistributedLockSpec {
+    pub fn location(&self) -> Location {
+        Location { backend: self.backend.clone(), key: self.key.clone() }
+    }
+
     /// The key in the store. One manifest applied to two clusters gives the same key.
     pub fn key_for(&self, namespace: &str, name: &str) -> String {
-        self.key.clone().unwrap_or_else(|| match self.backend {
-            Backend { kubernetes: Some(_), .. } => format!("distlock-{name}"),
-            Backend { zookeeper: Some(_), .. } => format!("/distlock/{namespace}/{name}"),
-            _ => format!("distlock:{namespace}:{name}"),
-        })
+        self.location().key_for(namespace, name)
     }
 }
 

@@ -5,7 +5,9 @@
 mod claim;
 pub mod condition;
 pub mod crd;
+mod holder;
 mod ledger;
+mod location;
 mod lock;
 pub mod pod;
 pub mod stores;
@@ -13,6 +15,8 @@ pub mod timing;
 mod token;
 
 pub use claim::*;
+pub use holder::*;
 pub use ledger::*;
+pub use location::{Location, Occupant, Pause};
 pub use lock::*;
 pub use token::FencingToken;

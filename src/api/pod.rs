@@ -30,7 +30,7 @@ pub fn claim_name(lock: &str, pod_uid: &str) -> String {
 }
 
 /// What `distlock run` keeps in its container's termination message while its command runs.
-pub fn epitaph(claim: &str) -> String {
+pub fn termination_marker(claim: &str) -> String {
     format!("distlock: the container ended while the LockClaim {claim} held its lock")
 }
 

@@ -1,55 +1,74 @@
-//! A busy cluster leaves the key alone now and then, so that other clusters and applications never starve.
+//! A busy lock leaves its key free now and then, so that other clusters and applications never starve.
 
 use std::time::{Duration, Instant};
 
-use super::timer::Timer;
+use crate::api::Pause;
 
-/// A turn ends once it has been this long and has served this many grants, so most hand-offs pay no pause.
-const LENGTH: Duration = Duration::from_secs(2);
-const GRANTS: u32 = 4;
-/// It ends at the first hand-off after this long, however few grants it served.
-const LONGEST: Duration = Duration::from_secs(60);
-/// Holders that overlap may never all be gone. After this long, newcomers wait for them to leave.
-const OVERLAP: Duration = Duration::from_secs(10);
-/// Twice the interval at which common clients poll.
-const PAUSE: Duration = Duration::from_millis(200);
+/// Shared holders that overlap may never all be gone. After this long, newcomers wait for them to leave.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(10);
 
-/// Grants with no pause between them. A turn spans tenures, as a key that is free for an instant helps no poller.
-#[derive(Default)]
-pub struct Turn {
+/// One turn for each kind of pause. A turn spans tenures, because a key that is free for an instant helps no poller.
+pub struct Turns {
+    turns: Vec<Turn>,
+    released_at: Option<Instant>,
+}
+
+/// The grants since the key was last left free for the length of `pause`.
+struct Turn {
+    pause: Pause,
     since: Option<Instant>,
     grants: u32,
-    left: Option<Instant>,
+}
+
+impl Turns {
+    pub fn new(pauses: &[Pause]) -> Self {
+        Self { turns: pauses.iter().copied().map(Turn::new).collect(), released_at: None }
+    }
+
+    pub fn handle_grant(&mut self, now: Instant) {
+        let free_for = self.released_at.take().map_or(Duration::ZERO, |released_at| now - released_at);
+        for turn in &mut self.turns {
+            if free_for >= turn.pause.length {
+                *turn = Turn::new(turn.pause);
+            }
+            turn.since.get_or_insert(now);
+            turn.grants = turn.grants.saturating_add(1);
+        }
+    }
+
+    pub fn handle_release(&mut self, now: Instant) {
+        self.released_at.get_or_insert(now);
+    }
+
+    /// The longest pause that is due at this moment.
+    pub fn pause_due(&self, at: Instant) -> Option<Duration> {
+        self.turns.iter().filter(|turn| turn.is_over(at)).map(|turn| turn.pause.length).max()
+    }
+
+    /// When the last pause began, and when it ends.
+    pub fn pause(&self) -> Option<(Instant, Instant)> {
+        let released_at = self.released_at?;
+        Some((released_at, released_at + self.pause_due(released_at)?))
+    }
+
+    /// Until when no newcomer joins the present holders, the oldest of which was granted at `oldest`. They are waited
+    /// for only a tenth of the turn, so that a holder who stays for good keeps no newcomer out.
+    pub fn drains_until(&self, oldest: Instant) -> Option<Instant> {
+        let drain = |turn: &Turn| {
+            let lasted = oldest.saturating_duration_since(turn.since?);
+            // A ninth of what has gone before is a tenth of the whole.
+            (lasted >= turn.pause.after.max(LONGEST_OVERLAP)).then(|| oldest + lasted / 9)
+        };
+        self.turns.iter().filter_map(drain).max()
+    }
 }
 
 impl Turn {
-    pub fn count_grant(&mut self, now: Instant) {
-        self.since.get_or_insert(now);
-        self.grants = self.grants.saturating_add(1);
-        self.left = None;
+    fn new(pause: Pause) -> Self {
+        Self { pause, since: None, grants: 0 }
     }
 
-    pub fn leave(&mut self, now: Instant) {
-        self.left.get_or_insert(now);
-    }
-
-    pub fn is_over(&self, now: Instant) -> bool {
-        let length = self.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since));
-        length >= LONGEST || (length >= LENGTH && self.grants >= GRANTS)
-    }
-
-    /// Until when nobody should join present holders, the oldest of which was granted then. They are waited for only
-    /// while their holds are under a tenth of the turn, so one that stays for good keeps nobody out.
-    pub fn drains_until(&self, oldest: Instant, timer: &Timer) -> Option<Instant> {
-        let before = oldest.saturating_duration_since(self.since?);
-        (before >= OVERLAP).then(|| oldest + before / 9).filter(|until| !timer.passed(*until))
-    }
-
-    pub fn may_take_key(&mut self, timer: &Timer) -> bool {
-        let Some(left) = self.left else { return true };
-        if timer.passed(left + PAUSE) {
-            *self = Self::default();
-        }
-        !self.is_over(left)
+    fn is_over(&self, at: Instant) -> bool {
+        self.since.is_some_and(|since| at >= since + self.pause.after) && self.grants >= self.pause.after_grants
     }
 }

@@ -19,6 +19,7 @@ pub use self::{
     settings::{Secrets, Settings, Tls},
     shared::Shared,
 };
+pub use crate::api::Occupant;
 use crate::api::{FencingToken, Guarantee, Tenure, condition::Fault, stores::Backend};
 
 /// Opens stores, and shares connections between those with the same namespace, address and credentials.
@@ -48,7 +49,8 @@ pub trait Hold: Any + Send {
     /// Takes the key if it is free or already ours. Never waits for another owner.
     async fn acquire(&mut self) -> Result<Acquisition, Fault>;
 
-    /// Extends the key only if the store shows unbroken ownership. Never takes a free key.
+    /// Extends the key only if the store shows unbroken ownership. Never takes a free key, and where
+    /// [`Location::can_raise_lease`](crate::api::Location::can_raise_lease), never shortens its life.
     async fn renew(&mut self) -> Result<Renewal, Fault>;
 
     /// Renews, and issues the greater of `floor` and the store's counter plus one, which it writes back.
@@ -83,13 +85,6 @@ pub struct Inspection {
     pub table: Option<String>,
     /// What can drop a held key, weaken its tokens or keep it taken for good, and the way out.
     pub warning: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occupant {
-    Nobody,
-    Us,
-    Other,
 }
 
 /// `valid_for` here and below counts from when the call began. It is at most the tenure's lease, and the same from

@@ -1,15 +1,16 @@
 //! `distlock forget`.
 
 use clap::Args;
-use kube::Api;
+use kube::{Api, ResourceExt, api::PostParams};
 
 use super::{
     Cluster, Failure, OPERATOR_PATIENCE, exit, say,
     values::{once_id, resource_name},
 };
 use crate::{
-    api::annotation,
-    client::{Obstacle, claim::send_messenger, lookup},
+    api::{KeepAlive, LockClaim, LockClaimSpec, annotation},
+    client::{Obstacle, claim::fresh_name, lookup},
+    transport,
 };
 
 #[derive(Args)]
@@ -37,9 +38,12 @@ impl Forget {
             return Err(Failure::new(exit::NO_SUCH_LOCK, format!("{lock:?} has no record of {id:?}; {way_out}")));
         };
 
-        // By its token, so that a request which is read late cannot drop the record of a later success.
-        let token = done.fencing_token.to_string();
-        send_messenger(&Api::namespaced(client, &namespace), &lock, &[(annotation::FORGET, &token)]).await?;
+        // The request is a claim, because a contender may write nothing else. It names the record by its token, so that
+        // one which is read late cannot drop the record of a later success.
+        let spec = LockClaimSpec { lock: lock.clone(), keep_alive: KeepAlive::Heartbeat, ..Default::default() };
+        let mut request = LockClaim::new(&fresh_name(&lock), spec);
+        request.annotations_mut().insert(annotation::FORGET.into(), done.fencing_token.to_string());
+        transport::call(Api::namespaced(client, &namespace).create(&PostParams::default(), &request)).await?;
         if lookup::until(&locks, &lock, OPERATOR_PATIENCE, |ledger| !ledger.completed.contains(done)).await.is_none() {
             let message = format!("{}. It will forget {id:?} when it is back", Obstacle::Operator);
             return Err(Failure::new(exit::UNAVAILABLE, message));

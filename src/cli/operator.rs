@@ -14,7 +14,12 @@ use tokio::{
 };
 use tracing_subscriber::{EnvFilter, filter::filter_fn, prelude::*};
 
-use super::{Cluster, Failure, cluster::connect, exit, say, values::resource_name};
+use super::{
+    Cluster, Failure,
+    cluster::connect,
+    exit, say,
+    values::{holder_name, resource_name},
+};
 use crate::{
     operator,
     transport::{ApiError, Options},
@@ -31,6 +36,11 @@ pub struct Operator {
     /// Serve /healthz, /readyz and /metrics on this address, such as 0.0.0.0:8080
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+
+    /// Its name in the leader's Lease. One that is restarted under the same name leads again at once, so give no two
+    /// the same [default: HOST_PID]
+    #[arg(long, value_name = "NAME", value_parser = holder_name)]
+    identity: Option<String>,
 
     /// How to write the log. RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
@@ -60,7 +70,12 @@ impl Operator {
             let shutdown =
                 async { _ = futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv())).await };
             let home = cluster.namespace(&client);
-            let options = operator::Options { home, namespaces: self.scope.namespaces(cluster), listener };
+            let options = operator::Options {
+                home,
+                namespaces: self.scope.namespaces(cluster),
+                identity: self.identity,
+                listener,
+            };
             operator::run(client, options, shutdown).await;
             Ok(0)
         })

@@ -4,7 +4,6 @@ use std::{cell::RefCell, collections::HashMap, convert::Infallible, io, pin::pin
 
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt, api::ListParams, runtime::watcher::Event};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use tokio::sync::{Notify, watch};
@@ -16,7 +15,7 @@ use crate::{
     transport,
 };
 
-/// An operator that is at work on a held lock changes its status within this time, at the default lease.
+/// An operator that is working through a crowd changes the lock's count of waiters well within this time.
 const STALL: Duration = Duration::from_secs(8);
 
 /// The line is erased when this is dropped.
@@ -116,8 +115,8 @@ impl<'a> Progress<'a> {
                 Ok(Event::Delete(claim)) => _ = claims.remove(&claim.name_any()),
                 Ok(Event::InitDone) | Err(_) => {}
             }
-            let mut queue = queue::of(claims.values(), None, Timestamp::now());
-            let is_own = |waiter: &queue::Waiter| waiter.claim.as_ref() == Some(&own.borrow());
+            let mut queue = queue::of(claims.values(), None);
+            let is_own = |waiter: &queue::Waiter| waiter.claim == *own.borrow();
             queue.retain(|waiter| !waiter.silent || is_own(waiter));
             if let Some(ahead) = queue.iter().position(is_own) {
                 line.set_prefix(format!("waiting for {:?}, place {} of {}", self.lock, ahead + 1, queue.len()));

@@ -1,25 +1,18 @@
 //! The order in which a lock's claims will be served, worked out from what the operator has written on them.
 
-use std::cmp::Reverse;
-
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::{
-    api::{KeepAlive, Ledger, LockClaim, Mode, annotation, condition::reason, last_written, timing::Lease},
+    api::{Ledger, LockClaim, Mode, QueueRank, annotation, condition::reason},
     transport,
 };
-
-/// For rounded times and clocks that differ a little.
-pub const SLACK_MILLISECONDS: i64 = 5000;
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Waiter {
     pub name: String,
-    /// Absent for the standing holder.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub claim: Option<String>,
+    pub claim: String,
     pub mode: Mode,
     pub priority: i32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,29 +21,20 @@ pub struct Waiter {
     pub silent: bool,
 }
 
-pub fn of<'a>(claims: impl Iterator<Item = &'a LockClaim>, ledger: Option<&Ledger>, now: Timestamp) -> Vec<Waiter> {
+pub fn of<'a>(claims: impl Iterator<Item = &'a LockClaim>, ledger: Option<&Ledger>) -> Vec<Waiter> {
     let holders = ledger.map_or(&[][..], |ledger| &ledger.holders);
-    let waiting = claims.filter(|it| is_waiting(it) && holders.iter().all(|one| one.claim_uid != it.metadata.uid));
-    let claims = waiting.map(|claim| {
-        let waiter = Waiter {
-            name: claim.spec.holder.clone().unwrap_or_else(|| claim.name_any()),
-            claim: claim.metadata.name.clone(),
-            mode: claim.spec.mode,
-            priority: claim.spec.priority,
-            since: claim.creation_timestamp(),
-            silent: is_silent(claim, now),
-        };
-        (ticket(claim), waiter)
-    });
-    let standing = ledger.and_then(|ledger| ledger.standing.as_ref());
-    let standing = standing.filter(|place| !place.ended && holders.iter().all(|holder| holder.claim_uid.is_some()));
-    let standing = standing.map(|place| {
-        let name = place.holder.clone();
-        (place.ticket, Waiter { name, claim: None, mode: Mode::Exclusive, priority: 0, since: None, silent: false })
-    });
-    let mut line: Vec<_> = claims.chain(standing).collect();
-    line.sort_by_key(|(ticket, waiter)| (Reverse(waiter.priority), *ticket, waiter.claim.is_none()));
-    line.into_iter().map(|(_, waiter)| waiter).collect()
+    let holds = |claim: &LockClaim| holders.iter().any(|holder| holder.claim_uid == claim.metadata.uid);
+    let mut waiting: Vec<_> = claims.filter(|claim| is_waiting(claim) && !holds(claim)).collect();
+    waiting.sort_by_cached_key(|claim| QueueRank::new(&claim.name_any(), claim.spec.priority, ticket(claim)));
+    let waiter = |claim: &LockClaim| Waiter {
+        name: claim.spec.holder.clone().unwrap_or_else(|| claim.name_any()),
+        claim: claim.name_any(),
+        mode: claim.spec.mode,
+        priority: claim.spec.priority,
+        since: claim.creation_timestamp(),
+        silent: is_silent(claim),
+    };
+    waiting.into_iter().map(waiter).collect()
 }
 
 pub fn is_waiting(claim: &LockClaim) -> bool {
@@ -66,9 +50,7 @@ fn ticket(claim: &LockClaim) -> i64 {
     claim.status.as_ref().and_then(|status| status.ticket).or_else(own).unwrap_or_else(|| transport::version(claim))
 }
 
-fn is_silent(claim: &LockClaim, now: Timestamp) -> bool {
-    let last = last_written(claim).map(|time| time.as_millisecond());
-    let lease = claim.status.as_ref().and_then(|status| status.lease_milliseconds).map(Lease::from_millis);
-    let limit = last.zip(lease).map(|(last, lease)| last + lease.millis() + SLACK_MILLISECONDS);
-    claim.spec.keep_alive == KeepAlive::Heartbeat && limit.is_some_and(|limit| limit < now.as_millisecond())
+fn is_silent(claim: &LockClaim) -> bool {
+    let silent_after = claim.status.as_ref().and_then(|status| status.silent_after.as_deref());
+    silent_after == Some(claim.annotations().get(annotation::HEARTBEAT).map_or("", String::as_str))
 }

@@ -71,7 +71,6 @@ pub struct Run {
 struct Grant {
     supervisor: Supervisor,
     guard: Guard,
-    lock_uid: String,
 }
 
 impl Run {
@@ -104,12 +103,12 @@ impl Run {
             Failure::new(exit::FAILURE, format!("cannot start a watchdog process: {error}; is /proc mounted?"))
         })?;
         let guard = bidder.acquire().await?;
-        let lock_uid = bidder.find_lock().await?.uid().unwrap_or_default();
-        Ok(Grant { supervisor, guard, lock_uid })
+        Ok(Grant { supervisor, guard })
     }
 
     async fn run_and_release(&self, grant: Grant, signals: &mut Signals) -> Result<CommandExit, Failure> {
-        let Grant { supervisor, mut guard, lock_uid } = grant;
+        let Grant { supervisor, mut guard } = grant;
+        let lock_uid = guard.lock_uid();
         let lost =
             |what: &str, why| Failure::new(exit::LOST, format!("lost the lock {:?}, {what}: {why}", self.bid.lock));
         let marker = TerminationMarker::write(guard.claim_name());
@@ -143,6 +142,10 @@ impl Run {
             if let Some(signal) = exit.interrupted_by.filter(|_| exit.status.success()) {
                 let signal = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
                 say(format!("the command exited 0 after {signal}, perhaps unfinished, so {id:?} is not recorded"));
+            } else if exit.status.success() {
+                say(format!(
+                    "part of the command was stopped, so {id:?} is not recorded; end or `wait` for what it starts"
+                ));
             }
         }
         if let Some(Err(error)) = unless_interrupted(guard.release(), signals).await {

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams},
 };
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    Moment, PROMPT, Request, heartbeat,
-    pulse::{Phase, State},
+    clock::Moment, heartbeat_state::ClaimState, heartbeat_task, obstacle::PROMPT, request::Request, terms::Terms,
 };
 use crate::{
-    api::{KeepAlive, LockClaim, LockClaimSpec, annotation, timing::Lease},
+    api::{LockClaim, LockClaimSpec, annotation, timing::Lease},
     transport::{self, ApiError, RETRY_INTERVAL, Task},
 };
 
@@ -21,12 +21,12 @@ use crate::{
 const RELEASE_TRIES: Duration = Duration::from_secs(10);
 
 /// Dropping it only stops the heartbeats.
-pub struct Claim {
+pub struct FiledClaim {
     api: Api<LockClaim>,
     pub name: String,
     pub spec: LockClaimSpec,
     pub filed_at: Moment,
-    pub state: watch::Receiver<State>,
+    pub state: watch::Receiver<ClaimState>,
     heartbeats: Option<Task>,
 }
 
@@ -37,14 +37,31 @@ pub enum Delivery {
     PerhapsLate,
 }
 
-impl Claim {
+impl FiledClaim {
     pub fn file(api: Api<LockClaim>, request: &Request, lease: Lease) -> Self {
         let spec = request.claim.clone();
-        let (name, (sender, state)) = (fresh_name(&spec.lock), watch::channel(State::default()));
+        let (name, (sender, state)) = (fresh_name(&spec.lock), watch::channel(ClaimState::default()));
         let mut object = LockClaim::new(&name, spec.clone());
         object.annotations_mut().extend(request.pod.clone().map(|pod| (annotation::POD.into(), pod)));
-        let heartbeats = Some(Task::spawn(heartbeat::keep_alive(api.clone(), object, lease, sender)));
+        object.annotations_mut().extend(spec.ttl_seconds.map(|_| (annotation::UNCONFIRMED.into(), "true".into())));
+        let heartbeats = Some(Task::spawn(heartbeat_task::keep_alive(api.clone(), object, lease, sender)));
         Self { api, name, spec, filed_at: Moment::now(), state, heartbeats }
+    }
+
+    /// Says that the grant has been seen, after which a claim with a time limit holds without heartbeats. Until then a
+    /// client that was killed as it waited keeps the lock for one lease only. Returns whether the hold still stands.
+    pub async fn confirm(&self, terms: Terms) -> Result<bool, ApiError> {
+        let uid = self.state.borrow().uid.clone();
+        let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {annotation::UNCONFIRMED: null}}}));
+        while !terms.stop_at().has_passed() {
+            match transport::call(self.api.patch(&self.name, &PatchParams::default(), &patch)).await {
+                Ok(claim) => return Ok(claim.status.is_some_and(|status| status.is_granted())),
+                Err(ApiError::Unavailable(_) | ApiError::Login(_)) => tokio::time::sleep(RETRY_INTERVAL).await,
+                Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
     }
 
     /// States that the work has stopped, or will never start. May be called again if it is cancelled.
@@ -66,7 +83,7 @@ impl Claim {
     }
 
     /// A holder leaves its claim for the operator to delete, so that one which is away still finds the statement.
-    async fn state_release(&self, state: &State, has_succeeded: bool) -> Result<Delivery, ApiError> {
+    async fn state_release(&self, state: &ClaimState, has_succeeded: bool) -> Result<Delivery, ApiError> {
         let mut statement = vec![(annotation::RELEASED, state.uid.as_deref().unwrap_or_default())];
         statement.extend(has_succeeded.then_some((annotation::SUCCEEDED, "true")));
         let patch = transport::annotations(None, &statement);
@@ -79,24 +96,13 @@ impl Claim {
                 }
             }
             Ok(_) => _ = transport::call(self.api.delete(&self.name, &DeleteParams::default())).await?,
-            Err(ApiError::NotFound(_)) if state.uid.is_some() && state.phase != Phase::NoLock => {
-                send_messenger(&self.api, &self.spec.lock, &statement).await?;
-            }
             Err(error) => return Err(error),
         }
         Ok(Delivery::PerhapsLate)
     }
 }
 
-/// Files a claim that wants no hold, and only carries these annotations to the operator, which deletes it.
-pub async fn send_messenger(api: &Api<LockClaim>, lock: &str, message: &[(&str, &str)]) -> Result<(), ApiError> {
-    let spec = LockClaimSpec { lock: lock.into(), keep_alive: KeepAlive::Heartbeat, ..Default::default() };
-    let mut messenger = LockClaim::new(&fresh_name(lock), spec);
-    messenger.annotations_mut().extend(message.iter().map(|&(name, value)| (name.into(), value.into())));
-    transport::call(api.create(&PostParams::default(), &messenger)).await.map(drop)
-}
-
-fn fresh_name(lock: &str) -> String {
+pub fn fresh_name(lock: &str) -> String {
     let (random, _) = uuid::Uuid::new_v4().as_u64_pair();
     format!("{lock}-{random:016x}")
 }

@@ -7,10 +7,15 @@ use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::sync::watch;
 
 use super::{
-    Error, Guard, Moment, Obstacle, PROMPT, Patience, Request, Terms,
-    claim::Claim,
+    claim::FiledClaim,
+    clock::Moment,
+    error::Error,
+    guard::Guard,
+    heartbeat_state::{ClaimPhase, ClaimState},
     lookup,
-    pulse::{Phase, State},
+    obstacle::{Obstacle, PROMPT},
+    request::{Patience, Request},
+    terms::Terms,
 };
 use crate::{
     api::{DistributedLock, LockClaim, timing::Lease},
@@ -22,6 +27,9 @@ const NO_WAIT_ANSWER: Duration = Duration::from_secs(8);
 /// How long one with no limit waits for a first answer. After that it waits out any outage.
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
 
+/// How long a waiter goes on once its lock has gone. Helm and `kubectl replace --force` delete a lock to create it again.
+const REPLACEMENT: Duration = Duration::from_secs(30);
+
 /// Queues for one lock.
 pub struct Contender {
     locks: Api<DistributedLock>,
@@ -32,7 +40,11 @@ pub struct Contender {
     /// When to give up if the operator has not answered at all.
     answer_limit: Moment,
     lock: Option<DistributedLock>,
-    claim: Option<Claim>,
+    /// It has filed a claim, so a lock that is missing now is being replaced, and is not to be created.
+    has_queued: bool,
+    /// Since when that lock has been missing.
+    missing_since: Option<Moment>,
+    claim: Option<FiledClaim>,
     /// The name of the claim last filed.
     pub(crate) claim_name: watch::Sender<String>,
 }
@@ -52,6 +64,8 @@ impl Contender {
             limit,
             answer_limit: now + first_answer(patience),
             lock: None,
+            has_queued: false,
+            missing_since: None,
             claim: None,
             claim_name: watch::Sender::default(),
         }
@@ -81,9 +95,11 @@ impl Contender {
     pub(crate) async fn find_lock(&mut self, mut tell: impl FnMut(&Obstacle)) -> Result<&DistributedLock, Error> {
         let (mut tell_at, mut failure) = (Some(Moment::now() + PROMPT), "no reply in time".to_owned());
         while self.lock.is_none() {
+            let limit =
+                if self.missing_since.is_some() { self.replacement_limit() + PROMPT } else { self.answer_limit };
             let reply = tokio::select! {
                 reply = self.get_or_create_lock() => reply,
-                () = self.answer_limit.wait() => return Err(Error::GaveUp(Obstacle::ApiServer(failure))),
+                () = limit.wait() => return Err(Error::GaveUp(Obstacle::ApiServer(failure))),
             };
             match reply {
                 Ok(lock) => self.lock = Some(lock),
@@ -92,6 +108,10 @@ impl Contender {
                     if tell_at.take_if(|at| at.has_passed()).is_some() {
                         tell(&Obstacle::ApiServer(failure.clone()));
                     }
+                    tokio::time::sleep(RETRY_INTERVAL).await;
+                }
+                Err(Error::NoSuchLock { .. }) if self.has_queued && !self.replacement_limit().has_passed() => {
+                    self.missing_since.get_or_insert_with(Moment::now);
                     tokio::time::sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) => return Err(error),
@@ -109,16 +129,22 @@ impl Contender {
             }
         };
         loop {
+            let has_queued = self.has_queued;
             let lock = self.find_lock(&mut tell).await?;
-            if lock.metadata.deletion_timestamp.is_some() {
+            if lock.metadata.deletion_timestamp.is_some() && !has_queued {
                 return Err(Error::Deleting(lock.name_any()));
             }
             let lease = Lease::from_seconds(lock.spec.lease_duration_seconds);
-            let file = || Claim::file(self.claims.clone(), &self.request, lease);
+            let file = || FiledClaim::file(self.claims.clone(), &self.request, lease);
             let claim = self.claim.get_or_insert_with(file);
-            let (name, at, state) = (claim.name.clone(), claim.filed_at, claim.state.clone());
+            let name = claim.name.clone();
+            let filed_at = claim.filed_at;
+            let states = claim.state.clone();
+            self.has_queued = true;
+            self.missing_since = None;
             self.claim_name.send_replace(name.clone());
-            if let Some(terms) = self.wait(&name, at, state, &mut tell).await?
+            if let Some(terms) = self.wait(&name, filed_at, states, &mut tell).await?
+                && self.confirm(terms).await?
                 && let Some(claim) = self.claim.take()
             {
                 return Ok(Guard::new(terms, claim, self.locks.clone()));
@@ -131,12 +157,30 @@ impl Contender {
         }
     }
 
+    /// Returns whether the hold still stands.
+    async fn confirm(&self, terms: Terms) -> Result<bool, Error> {
+        match &self.claim {
+            Some(claim) if claim.spec.ttl_seconds.is_some() => Ok(claim.confirm(terms).await?),
+            _ => Ok(true),
+        }
+    }
+
+    /// When to stop waiting for a missing lock to come back.
+    fn replacement_limit(&self) -> Moment {
+        self.replacement_limit_from(self.missing_since.unwrap_or_else(Moment::now))
+    }
+
+    fn replacement_limit_from(&self, missing_since: Moment) -> Moment {
+        let limit = missing_since + REPLACEMENT;
+        self.limit.map_or(limit, |own| own.min(limit))
+    }
+
     /// `None` if the claim ended first.
     async fn wait(
         &self,
         name: &str,
         filed_at: Moment,
-        mut states: watch::Receiver<State>,
+        mut states: watch::Receiver<ClaimState>,
         tell: &mut impl FnMut(&Obstacle),
     ) -> Result<Option<Terms>, Error> {
         let follow = || lookup::follow_from_queue(&self.locks, &self.request.claim.lock);
@@ -144,23 +188,29 @@ impl Contender {
         // A grant that comes at once costs no second reading of the lock.
         let follow_from = filed_at + PROMPT / 2;
         let mut in_ledger: Option<Option<Obstacle>> = None;
+        let mut missing_since = None;
+        let mut is_missing_from_watch = false;
         let mut fault = self.lock.as_ref().and_then(|lock| Obstacle::fault(lock.status.as_ref()?));
         loop {
             let state = states.borrow_and_update().clone();
-            let is_waiting = state.phase == Phase::Waiting;
+            let is_waiting = state.phase == ClaimPhase::Waiting;
             match (&state.phase, &state.error) {
-                (Phase::TurnedAway(why), _) => return Err(Error::GaveUp(Obstacle::Busy(why.clone()))),
-                (Phase::Done, _) => return Err(self.already_done()),
-                (Phase::Ended(_), _) if state.is_forced => return Err(Error::Dismissed),
+                (ClaimPhase::TurnedAway(why), _) => return Err(Error::GaveUp(Obstacle::Busy(why.clone()))),
+                (ClaimPhase::Done, _) => return Err(self.already_done()),
+                (ClaimPhase::Ended(_), _) if state.is_forced => return Err(Error::Dismissed),
                 (_, Some(error)) if is_final(error, &state) => return Err(error.clone().into()),
                 (phase, _) if let Some(terms) = phase.admits(Moment::now()) => return Ok(Some(terms)),
-                (Phase::Ended(_) | Phase::NoLock, _) => return Ok(None),
+                (ClaimPhase::Ended(_), _) => return Ok(None),
                 _ => {}
             }
             if is_waiting && !was_waiting {
                 // Only a reading from after the answer explains the answer.
-                (versions, in_ledger, was_waiting) = (follow(), None, true);
+                versions = follow();
+                in_ledger = None;
+                was_waiting = true;
             }
+            let is_missing = state.phase == ClaimPhase::NoLock || is_missing_from_watch;
+            missing_since = is_missing.then(|| missing_since.unwrap_or_else(Moment::now));
 
             let overdue = state.unanswered.or(state.uid.is_none().then_some(filed_at)).map(|sent| sent + PROMPT);
             let silence = match &state.error {
@@ -173,10 +223,14 @@ impl Contender {
             let obstacle = if is_silent { Some(silence.clone()) } else { in_ledger.clone().flatten() };
 
             let limit = match (&state.phase, self.limit) {
-                (Phase::Waiting, limit) if in_ledger.is_some() => limit,
-                (Phase::Waiting | Phase::Granted(_), None) => None,
+                _ if is_missing => missing_since.map(|since| self.replacement_limit_from(since)),
+                (ClaimPhase::Waiting, limit) if in_ledger.is_some() => limit,
+                (ClaimPhase::Waiting | ClaimPhase::Granted(_), None) => None,
                 _ => Some(self.answer_limit),
             };
+            if limit.is_some_and(Moment::has_passed) && is_missing {
+                return Err(lookup::no_such_lock(&self.locks, &self.request.claim.lock));
+            }
             if limit.is_some_and(Moment::has_passed) {
                 let ahead = is_waiting.then(|| Obstacle::Busy("others are ahead in the queue".into()));
                 return Err(Error::GaveUp(obstacle.or(ahead).unwrap_or(silence)));
@@ -191,7 +245,8 @@ impl Contender {
                     return Ok(None);
                 },
                 Some(lock) = versions.next(), if is_following => {
-                    let Some(lock) = lock.filter(|it| it.metadata.deletion_timestamp.is_none()) else { return Ok(None) };
+                    is_missing_from_watch = lock.is_none();
+                    let Some(lock) = lock else { continue };
                     self.check_undone(&lock)?;
                     let ledger = lock.status.unwrap_or_default();
                     fault = Obstacle::fault(&ledger);
@@ -206,7 +261,7 @@ impl Contender {
         let name = &self.request.claim.lock;
         loop {
             match lookup::get(&self.locks, name).await {
-                Err(Error::NoSuchLock { .. }) if self.request.create => {}
+                Err(Error::NoSuchLock { .. }) if self.request.create && !self.has_queued => {}
                 found => return found,
             }
             let lock = DistributedLock::new(name, Default::default());
@@ -238,8 +293,9 @@ fn first_answer(patience: Patience) -> Duration {
 }
 
 /// An API server that has just started refuses everyone for a moment, so a claim in the queue outwaits refusals.
-fn is_final(error: &ApiError, state: &State) -> bool {
-    !matches!(error, ApiError::Unavailable(_)) && (state.uid.is_none() || state.phase != Phase::Waiting)
+fn is_final(error: &ApiError, state: &ClaimState) -> bool {
+    let is_queued = state.uid.is_some() && matches!(state.phase, ClaimPhase::Waiting | ClaimPhase::NoLock);
+    !matches!(error, ApiError::Unavailable(_)) && !is_queued
 }
 
 fn cause(error: &ApiError) -> String {

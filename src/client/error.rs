@@ -1,6 +1,6 @@
 //! Why a lock was not obtained, or not released.
 
-use super::Obstacle;
+use super::obstacle::Obstacle;
 use crate::transport::ApiError;
 
 /// Why a lock was not obtained, or not released. Each message names the cause.

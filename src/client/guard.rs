@@ -3,12 +3,15 @@
 use kube::Api;
 
 use super::{
-    Error, Moment, PROMPT,
-    claim::{Claim, Delivery},
+    claim::{Delivery, FiledClaim},
+    clock::Moment,
+    error::Error,
+    heartbeat_state::Outlook,
     lookup,
-    pulse::Outlook,
+    obstacle::PROMPT,
+    terms::Terms,
 };
-use crate::api::{DistributedLock, FencingToken, Ledger, timing::Lease};
+use crate::api::{DistributedLock, FencingToken, Ledger};
 
 /// A granted lock. Await [`Guard::lost`] beside the work, stop the work if it resolves, and end with
 /// [`Guard::release`] either way.
@@ -19,19 +22,8 @@ use crate::api::{DistributedLock, FencingToken, Ledger, timing::Lease};
 pub struct Guard {
     terms: Terms,
     loss: Option<Loss>,
-    claim: Claim,
+    claim: FiledClaim,
     locks: Api<DistributedLock>,
-}
-
-/// What the last echoed heartbeat allows.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Terms {
-    /// The grant's fencing token.
-    pub token: FencingToken,
-    /// The grant's lease.
-    pub lease: Lease,
-    /// When that heartbeat was sent.
-    pub sent: Moment,
 }
 
 /// Why the work must stop. It must be gone by [`Terms::deadline`].
@@ -40,7 +32,7 @@ pub struct Terms {
 pub struct Loss(String);
 
 impl Guard {
-    pub(super) fn new(terms: Terms, claim: Claim, locks: Api<DistributedLock>) -> Self {
+    pub(super) fn new(terms: Terms, claim: FiledClaim, locks: Api<DistributedLock>) -> Self {
         Self { terms, loss: None, claim, locks }
     }
 
@@ -52,6 +44,12 @@ impl Guard {
     /// The LockClaim's name, as `distlock status` shows it.
     pub fn claim_name(&self) -> &str {
         &self.claim.name
+    }
+
+    /// The UID of the lock that granted it, which may have replaced the one that it queued for.
+    #[cfg(feature = "cli")]
+    pub(crate) fn lock_uid(&self) -> String {
+        self.claim.state.borrow().lock_uid.clone().unwrap_or_default()
     }
 
     /// The terms as [`Guard::lost`] or [`Guard::extended`] last saw them.
@@ -118,17 +116,5 @@ impl Guard {
             (None, Some(_)) => "no renewal was confirmed in time; the operator or the store is not answering, and `distlock status` says which".into(),
             (None, None) => "no heartbeat got through in time; this process was paused or cut off, and may need a longer lease".into(),
         })
-    }
-}
-
-impl Terms {
-    /// When the work must begin to stop.
-    pub fn stop_at(&self) -> Moment {
-        self.sent + self.lease.stop_after()
-    }
-
-    /// When the work must be gone.
-    pub fn deadline(&self) -> Moment {
-        self.sent + self.lease.deadline()
     }
 }

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream};
 use kube::Api;
 use tokio::time::sleep;
 
-use super::Error;
+use super::error::Error;
 use crate::{
     api::{DistributedLock, Ledger},
     transport::{self, ApiError},

@@ -23,22 +23,23 @@ mod clock;
 mod contender;
 mod error;
 mod guard;
-mod heartbeat;
+pub(crate) mod heartbeat_state;
+mod heartbeat_task;
 pub(crate) mod lookup;
 mod obstacle;
-pub(crate) mod pulse;
 mod request;
 #[cfg(feature = "cli")]
 pub(crate) mod supervisor;
+mod terms;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::obstacle::PROMPT;
 pub use self::{
     clock::Moment,
     contender::Contender,
     error::Error,
-    guard::{Guard, Loss, Terms},
+    guard::{Guard, Loss},
     obstacle::Obstacle,
     request::{Patience, Request},
+    terms::Terms,
 };
-
-/// Silence for this long is worth a word, and no limit cuts a first answer shorter.
-pub(crate) const PROMPT: std::time::Duration = std::time::Duration::from_secs(2);

@@ -1,11 +1,14 @@
 //! What a contender is waiting for, in words for a person.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::api::{
     Ledger,
     condition::{ACQUIRED, Condition, READY, reason},
 };
+
+/// Silence for this long is worth a word, and no limit cuts a first answer shorter.
+pub(crate) const PROMPT: Duration = Duration::from_secs(2);
 
 /// What keeps a contender waiting.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +39,7 @@ impl Obstacle {
             (Some(fault), _) => Some(fault),
             (None, Some(first)) if first.stopping.is_none() => Some(Self::Busy(match ledger.holders.len() {
                 1 => format!("{} (since {})", first.describe(), first.acquired_at.0),
+                count if acquired.holds() => format!("{}; it has {count} holders", acquired.message),
                 count => format!("{}, among {count} holders", first.describe()),
             })),
             _ => (acquired.reason != reason::FREE).then(|| Self::Busy(acquired.message.clone())),

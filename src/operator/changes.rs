@@ -21,7 +21,7 @@ pub enum Change<'a> {
 }
 
 pub fn between<'a>(before: &'a Ledger, after: &'a Ledger) -> Vec<Change<'a>> {
-    let grant = |holder: &'a Holder| (holder.fencing_token, &holder.claim_uid);
+    let grant = Holder::grant_id;
     let unfinished = |ledger: &'a Ledger| ledger.holders.iter().filter(|holder| !holder.finished);
     let [earlier, later] =
         [before, after].map(|it| unfinished(it).map(|it| (grant(it), it)).collect::<HashMap<_, _>>());

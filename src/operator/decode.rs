@@ -2,13 +2,15 @@
 
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
 
 use crate::{
     api::{
-        ClaimStatus, DistributedLockSpec, FINALIZER, Ledger, LockClaimSpec, MAX_HOLDER_LENGTH, annotation,
-        condition::Fault, last_written, pod,
+        ClaimStatus, DistributedLockSpec, FINALIZER, Ledger, Location, LockClaimSpec, MAX_HOLDER_LENGTH, annotation,
+        condition::Fault, is_standing_claim, pod, standing_claim_name,
     },
-    arbiter::{Claim, Lock},
+    arbiter::{Claim, Lock, Release},
     transport,
 };
 
@@ -35,7 +37,15 @@ pub fn lock(object: &DynamicObject) -> Lock {
         is_deleting: object.metadata.deletion_timestamp.is_some(),
         has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
         other_finalizers: object.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect(),
-        key: spec.as_ref().map(|spec| spec.key_for(&namespace, &name)),
+        wanted_location: spec.as_ref().and_then(|spec| without_passwords(spec.location())),
+        // On a lock, a release is always a person's statement.
+        release: object
+            .annotations()
+            .get(annotation::RELEASED)
+            .zip(person(object, annotation::ASSUMED_STOPPED_BY))
+            .map(|(claim_uid, person)| (claim_uid.clone(), Release { has_succeeded: false, assumed_by: Some(person) })),
+        namespace,
+        name,
         spec,
         ledger,
     }
@@ -43,7 +53,6 @@ pub fn lock(object: &DynamicObject) -> Lock {
 
 pub fn claim(object: &DynamicObject) -> Claim {
     let annotation = |name| object.annotations().get(name);
-    let person = |name| annotation(name).map(|person| person.chars().take(MAX_HOLDER_LENGTH).collect());
     let spec = LockClaimSpec::deserialize(&object.data["spec"]);
     let heartbeat = annotation(annotation::HEARTBEAT);
     let is_too_long = heartbeat.is_some_and(|heartbeat| heartbeat.len() > MAX_HEARTBEAT_LENGTH);
@@ -51,6 +60,9 @@ pub fn claim(object: &DynamicObject) -> Claim {
         Err(error) => Some(format!("this operator cannot read the spec: {error}; install the CRDs that came with it")),
         Ok(LockClaimSpec { lock, pod: Some(pod), .. }) if object.name_any() != pod::claim_name(lock, &pod.uid) => {
             Some(format!("the operator files the claims of pods; give the pod the label {} instead", pod::LABEL))
+        }
+        Ok(spec) if is_standing_claim(&object.name_any()) && object.name_any() != standing_claim_name(&spec.lock) => {
+            Some("a name with this ending is kept for a lock's standing holder; choose another".into())
         }
         Ok(_) => is_too_long
             .then(|| format!("{} has more than {MAX_HEARTBEAT_LENGTH} bytes; shorten it", annotation::HEARTBEAT)),
@@ -62,35 +74,93 @@ pub fn claim(object: &DynamicObject) -> Claim {
         generation: object.metadata.generation.unwrap_or_default(),
         is_deleting: object.metadata.deletion_timestamp.is_some(),
         spec: spec.unwrap_or_else(|_| LockClaimSpec { lock: lock_name(object).into(), ..Default::default() }),
-        fault: fault.map(Fault::invalid),
+        invalid_because: fault.map(Fault::invalid),
         heartbeat: heartbeat.filter(|_| !is_too_long).cloned(),
-        created_version: annotation(annotation::TICKET).and_then(|ticket| ticket.parse().ok()),
-        // One that only carries a request wants no hold.
-        released: annotation(annotation::RELEASED).cloned().or(annotation(annotation::FORGET).and(object.uid())),
-        has_succeeded: annotation(annotation::SUCCEEDED).is_some_and(|value| value == "true"),
-        assumed_stopped_by: person(annotation::ASSUMED_STOPPED_BY),
-        forced_by: person(annotation::FORCED_BY),
+        ticket: annotation(annotation::TICKET).and_then(|ticket| ticket.parse().ok()),
+        is_unconfirmed: annotation(annotation::UNCONFIRMED).is_some(),
+        release: annotation(annotation::RELEASED).map(|_| Release {
+            has_succeeded: annotation(annotation::SUCCEEDED).is_some_and(|value| value == "true"),
+            assumed_by: person(object, annotation::ASSUMED_STOPPED_BY),
+        }),
+        forced_by: person(object, annotation::FORCED_BY),
         forget: annotation(annotation::FORGET).and_then(|token| token.clone().try_into().ok()),
-        pod_name: annotation(annotation::POD).filter(|name| pod::is_name(name)).cloned(),
-        last_written: None,
+        client_pod: annotation(annotation::POD).filter(|name| pod::is_name(name)).cloned(),
         status: ClaimStatus::deserialize(&object.data["status"]).unwrap_or_default(),
     }
-}
-
-/// A claim that was there before this operator, with the API server's record of its client's last write.
-pub fn inherited_claim(object: &DynamicObject) -> Claim {
-    Claim { last_written: last_written(object), ..claim(object) }
 }
 
 pub fn lock_name(claim: &DynamicObject) -> &str {
     claim.data["spec"]["lock"].as_str().unwrap_or_default()
 }
 
+/// The name goes into the ledger, whose size must stay bounded.
+fn person(object: &DynamicObject, annotation: &str) -> Option<String> {
+    let name = object.annotations().get(annotation)?;
+    Some(name[..name.floor_char_boundary(MAX_HOLDER_LENGTH)].into())
+}
+
+fn without_passwords(location: Location) -> Option<Location> {
+    if location.is_in_api_server() {
+        return Some(location);
+    }
+    let mut backend = json!(location.backend);
+    strip_passwords(&mut backend);
+    Some(Location { backend: serde_json::from_value(backend).ok()?, key: location.key })
+}
+
+/// Takes the password out of every `url` and `urls`, at whatever depth a backend keeps them.
+fn strip_passwords(settings: &mut Value) {
+    for (name, value) in settings.as_object_mut().into_iter().flatten() {
+        match (name.as_str(), value) {
+            ("url", url) => strip_password(url),
+            ("urls", Value::Array(urls)) => urls.iter_mut().for_each(strip_password),
+            (_, nested) => strip_passwords(nested),
+        }
+    }
+}
+
+/// A URL that cannot be parsed is dropped whole.
+fn strip_password(url: &mut Value) {
+    if let Value::String(text) = url
+        && text.contains(['@', '?'])
+    {
+        *text = Url::parse(text).map(url_without_password).unwrap_or_default();
+    }
+}
+
+fn url_without_password(mut url: Url) -> String {
+    _ = url.set_password(None);
+    let options: Vec<_> =
+        url.query_pairs().into_owned().filter(|(name, _)| !name.to_lowercase().contains("pass")).collect();
+    url.set_query(None);
+    if !options.is_empty() {
+        url.query_pairs_mut().extend_pairs(options);
+    }
+    url.into()
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+
+    #[test]
+    fn the_location_that_goes_into_the_ledger_has_no_password() {
+        for (backend, expected) in [
+            (json!({"redis": {"url": "redis://user:hunter2@a:1/2"}}), "redis://user@a:1/2"),
+            (json!({"redlock": {"urls": ["redis://a", "redis://:hunter2@b", "redis://c"]}}), "redis://b"),
+            (
+                json!({"sql": {"url": "postgres://a/b?password=hunter2&sslmode=require"}}),
+                "postgres://a/b?sslmode=require",
+            ),
+            (json!({"sql": {"url": "postgres://user:hunter2/#@a/b"}}), "distributed_lock"),
+            (json!({"sql": {"url": "postgres://user:hunter2@a/b", "table": "x://y?"}}), "x://y?"),
+            (json!({"redis": {"cluster": {"urls": ["redis://:hunter2@b"]}}}), "redis://b"),
+        ] {
+            let lock = lock(&serde_json::from_value(json!({"metadata": {}, "spec": {"backend": backend}})).unwrap());
+            let location = json!(lock.wanted_location).to_string();
+            assert!(location.contains(expected) && !location.contains("hunter2"), "{location}");
+        }
+    }
 
     #[test]
     fn an_unreadable_status_keeps_its_record_of_finished_work() {

@@ -6,9 +6,9 @@ use kube::ResourceExt;
 use crate::{
     api::{
         FencingToken, Mode,
-        pod::{GATE, LABEL, annotation, epitaph, trouble},
+        pod::{GATE, LABEL, annotation, termination_marker, trouble},
     },
-    arbiter::{Pod, Progress},
+    pods::{Pod, Progress},
     transport,
 };
 
@@ -64,7 +64,7 @@ pub fn has_outlived(object: &core::Pod, claim: &str) -> bool {
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let states = containers.flat_map(|container| container.state.iter().chain(&container.last_state));
     let mut messages = states.filter_map(|state| state.terminated.as_ref()?.message.as_ref());
-    is_sealed && messages.any(|message| message.contains(&epitaph(claim)))
+    is_sealed && messages.any(|message| message.contains(&termination_marker(claim)))
 }
 
 fn setting<T: Default>(
@@ -163,8 +163,7 @@ mod tests {
     #[test]
     fn a_command_has_stopped_only_if_the_message_of_a_sealed_container_names_its_claim() {
         let outlived = |spec: Value, field: &str, claim| {
-            let state =
-                json!({"terminated": {"exitCode": 137, "message": format!("{}\nits own words", epitaph("a-1"))}});
+            let state = json!({"terminated": {"exitCode": 137, "message": format!("{}\nits own words", termination_marker("a-1"))}});
             let object = json!({"spec": spec, "status": {"containerStatuses": [{"name": "c", field: state}]}});
             has_outlived(&serde_json::from_value(object).unwrap(), claim)
         };

@@ -1,4 +1,4 @@
-//! The log and the Events of one lock. Events are rationed by lock and in all, so that none can flood the API.
+//! The log and the Events of one lock. Events are rate-limited by lock and in all, so that none can flood the API.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +9,11 @@ use kube::{
 };
 use tokio::sync::mpsc;
 
-use super::{changes::Change, dispatch::LockName};
+use super::{changes::Change, limiter::ApiLimiter, names::LockName};
 use crate::{
     api::{DistributedLock, condition::reason},
-    arbiter::{Notice, PodChange, PodWrite},
+    arbiter::Priority,
+    pods::{Notice, PodCall},
     transport::{self, ApiError, Task},
 };
 
@@ -34,23 +35,23 @@ pub struct Reporter {
     queue: mpsc::Sender<(Event, ObjectReference)>,
     name: LockName,
     /// Apart, so that a busy lock's grants never crowd out a loss, nor a failing store a forced release.
-    grants: Ration,
-    faults: Ration,
-    forced: Ration,
+    grants: RateLimit,
+    faults: RateLimit,
+    forced: RateLimit,
 }
 
 /// When all that was spent will have been earned.
-struct Ration(Instant);
+struct RateLimit(Instant);
 
 impl Publisher {
-    pub fn start(client: Client) -> Self {
+    pub fn start(client: Client, limiter: ApiLimiter) -> Self {
         let (queue, mut events) = mpsc::channel::<(Event, ObjectReference)>(QUEUE);
         let publish = async move {
             let mut has_warned = false;
             while let Some((event, regarding)) = events.recv().await {
                 // One recorder would fold Events of one reason into a series, and drop what each of them says.
                 let recorder = Recorder::new(client.clone(), "distlock.dev/operator".into());
-                match transport::call(recorder.publish(&event, &regarding)).await {
+                match limiter.run(Priority::Background, transport::call(recorder.publish(&event, &regarding))).await {
                     // A namespace that is being deleted refuses Events too, in other words.
                     Err(ApiError::Forbidden(why)) if why.contains("cannot create") && !has_warned => {
                         tracing::warn!("cannot record an Event: {why}; let the operator create Events");
@@ -66,7 +67,7 @@ impl Publisher {
     }
 
     pub fn reporter(&self, name: &LockName) -> Reporter {
-        let [grants, faults, forced] = [(); 3].map(|()| Ration(Instant::now()));
+        let [grants, faults, forced] = [(); 3].map(|()| RateLimit(Instant::now()));
         Reporter { queue: self.queue.clone(), name: name.clone(), grants, faults, forced }
     }
 }
@@ -74,7 +75,7 @@ impl Publisher {
 impl Reporter {
     pub fn report(&mut self, lock_uid: &str, change: &Change) {
         let by = |person: &Option<String>| person.as_ref().map(|it| format!(" (by {it:?})")).unwrap_or_default();
-        let (ration, why, note) = match *change {
+        let (rate_limit, why, note) = match *change {
             Change::Granted(holder) => {
                 tracing::info!(holder = holder.name, token = %holder.fencing_token, "granted");
                 (&mut self.grants, "Acquired", holder.describe())
@@ -82,8 +83,8 @@ impl Reporter {
             Change::AskedToStop { holder, why, .. } => {
                 let words = format!("asked to stop: {}{}", reason::explain(why), by(&holder.forced_by));
                 tracing::warn!(holder = holder.name, token = %holder.fencing_token, "{words}");
-                let ration = if holder.forced_by.is_some() { &mut self.forced } else { &mut self.faults };
-                (ration, why, format!("{:?} was {words}", holder.name))
+                let rate_limit = if holder.forced_by.is_some() { &mut self.forced } else { &mut self.faults };
+                (rate_limit, why, format!("{:?} was {words}", holder.name))
             }
             Change::Ended(holder, past) => {
                 tracing::info!(holder = holder.name, token = %holder.fencing_token, outcome = past.map(|it| &it.outcome), "ended");
@@ -105,24 +106,26 @@ impl Reporter {
             }
             Change::ReadyAgain => return tracing::info!("ready again"),
         };
-        if ration.spend() {
+        if rate_limit.spend() {
             let is_warning = !matches!(change, Change::Granted(_));
             self.raise::<DistributedLock>(&self.name.name, lock_uid, is_warning, why, note);
         }
     }
 
-    /// A pod's Events need no ration, as each pod has few.
+    /// A pod's Events need no rate limit, as each pod has few.
     pub fn tell(&self, Notice { pod, reason, is_warning, message }: Notice) {
         self.raise::<Pod>(&pod.name, &pod.uid, is_warning, reason, format!("{:?}: {message}", self.name.name));
     }
 
-    pub fn report_write(&self, write: &PodWrite) {
-        let (reason, is_warning, message) = match &write.change {
-            PodChange::Admit(token) => ("LockGranted", false, format!("granted, with the fencing token {token}")),
-            PodChange::Delete(why) => ("LockLost", true, format!("deleting this pod: {}", reason::explain(why))),
-            PodChange::MarkReleased => return,
+    pub fn report_write(&self, write: &PodCall) {
+        let (reason, is_warning, message) = match write {
+            PodCall::Admit(_, token) => ("LockGranted", false, format!("granted, with the fencing token {token}")),
+            PodCall::Delete { why, .. } => {
+                ("LockLost", true, format!("deleting this pod: {}", reason::explain(why.as_str())))
+            }
+            _ => return,
         };
-        self.tell(Notice { pod: write.pod.clone(), reason, is_warning, message });
+        self.tell(Notice { pod: write.pod().clone(), reason, is_warning, message });
     }
 
     fn raise<K: Resource<DynamicType = ()>>(
@@ -148,7 +151,7 @@ impl Reporter {
     }
 }
 
-impl Ration {
+impl RateLimit {
     fn spend(&mut self) -> bool {
         let now = Instant::now();
         let earned = self.0.max(now) + INTERVAL;

@@ -9,18 +9,15 @@ use std::{
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
+use nix::unistd::{Pid, gethostname};
 use sha2::{Digest, Sha256};
 use tokio::{sync::watch, time::timeout};
 
-use super::Context;
+use super::context::Context;
 use crate::{
-    api::{
-        Tenure,
-        condition::{Fault, FaultKind},
-    },
-    backend::{Acquisition, Hold, Settings, Store},
-    transport::{self, Refusals},
+    api::{Tenure, condition::Fault, timing::seconds},
+    backend::{Acquisition, Hold, Settings},
+    transport::{self, ApiError, Refusals},
 };
 
 /// The Leases of operators that serve every namespace, and of those that serve some. Neither can be a lock's default key.
@@ -35,28 +32,35 @@ pub struct Election {
     context: Arc<Context>,
     leases: Api<Lease>,
     name: String,
-    host: String,
-    store: Arc<dyn Store>,
     hold: Box<dyn Hold>,
 }
 
 impl Election {
-    pub fn new(context: Arc<Context>, namespace: &str, served: &[String]) -> Result<Self, Fault> {
+    /// An operator that comes back under its `identity` leads again at once. In a pod, the default one does that too.
+    pub fn new(
+        context: Arc<Context>,
+        namespace: &str,
+        served: &[String],
+        identity: Option<String>,
+    ) -> Result<Self, Fault> {
         let name = lease_name(namespace, served);
         let settings =
             Settings { namespace: namespace.into(), backend: Default::default(), secrets: Default::default() };
         let store = context.stores.open(&settings)?;
-        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let hold = store.hold(&name, &identity(format!("{host}_{}", Pid::this())));
-        Ok(Self { leases: Api::namespaced(context.client.clone(), namespace), context, name, host, store, hold })
+        let id = identity.unwrap_or_else(|| format!("{}_{}", gethostname().unwrap_or_default().display(), Pid::this()));
+        let hold = store.hold(&name, &Tenure { id, lease_seconds: LEASE_SECONDS });
+        Ok(Self { leases: Api::namespaced(context.client.clone(), namespace), context, name, hold })
     }
 
     pub async fn campaign(&mut self, leadership: &watch::Sender<bool>) {
-        let (mut is_first, mut is_buried, mut refusals) = (true, false, Refusals::default());
+        let mut is_first = true;
+        let mut refusals = Refusals::default();
         loop {
-            is_buried = is_buried || self.bury_predecessor().await.is_some();
             let reply = timeout(CALL_DEADLINE, self.hold.acquire()).await;
-            let is_refused = matches!(&reply, Ok(Err(fault)) if fault.kind != FaultKind::StoreUnreachable);
+            let is_refused = matches!(&reply, Ok(Err(fault)) if !fault.is_unanswered());
+            if is_refused || matches!(reply, Ok(Ok(_))) {
+                self.context.limiter.note_answer();
+            }
             let has_lasted = refusals.note(is_refused, Instant::now());
             let (leads, retry_in) = match reply {
                 Ok(Ok(Acquisition::Held { .. })) => (true, None),
@@ -78,29 +82,28 @@ impl Election {
             self.context.metrics.leader.set(leads.into());
             self.context.is_ready.fetch_or(retry_in.is_some(), Ordering::Relaxed);
             match retry_in {
-                Some(retry_in) => _ = timeout(retry_in, self.hold.changed()).await,
-                None => tokio::time::sleep(RENEW_INTERVAL).await,
+                Some(retry_in) => _ = timeout(retry_in.min(RENEW_INTERVAL), self.hold.changed()).await,
+                None if leads || is_refused => tokio::time::sleep(RENEW_INTERVAL).await,
+                None => self.wait_out_outage().await,
+            }
+        }
+    }
+
+    /// The leader could not renew during an outage either. A standby gives it a whole lease afterwards, because a
+    /// needless change of leader frees every key that lives in one of the leader's connections.
+    async fn wait_out_outage(&self) {
+        let read = || transport::call_within(CALL_DEADLINE, self.leases.get_opt(&self.name));
+        let mut answered_since = Instant::now();
+        while answered_since.elapsed() < seconds(LEASE_SECONDS) {
+            tokio::time::sleep(RENEW_INTERVAL).await;
+            if matches!(read().await, Err(ApiError::Unavailable(_))) {
+                answered_since = Instant::now();
             }
         }
     }
 
     pub async fn resign(&mut self) {
         _ = timeout(CALL_DEADLINE, self.hold.release()).await;
-    }
-
-    /// A leader that ran on this host and has died need not be waited out, which short leases could not afford.
-    /// `None` if a call failed.
-    async fn bury_predecessor(&self) -> Option<()> {
-        let lease = transport::call_within(CALL_DEADLINE, self.leases.get_opt(&self.name)).await.ok()?;
-        let Some(dead) = lease.and_then(|it| it.spec?.holder_identity).filter(|it| self.is_dead_neighbour(it)) else {
-            return Some(());
-        };
-        timeout(CALL_DEADLINE, self.store.hold(&self.name, &identity(dead)).release()).await.ok()?.ok()
-    }
-
-    fn is_dead_neighbour(&self, identity: &str) -> bool {
-        let pid = identity.strip_prefix(&self.host).and_then(|rest| rest.strip_prefix('_')?.parse().ok());
-        pid.is_some_and(|pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH))
     }
 }
 
@@ -116,10 +119,6 @@ fn lease_name(home: &str, served: &[String]) -> String {
             format!("{prefix}.{NAMESPACE_ELECTION}")
         }
     }
-}
-
-fn identity(id: String) -> Tenure {
-    Tenure { id, lease_seconds: LEASE_SECONDS }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::{
         Ledger,
         condition::{Condition, READY, reason},
     },
-    arbiter::{Call, Census, Reply},
+    arbiter::{StoreCall, StoreReply},
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -29,8 +29,6 @@ pub struct Metrics {
     pub leader: Gauge,
     /// Locks, those not ready, holders and waiters.
     levels: [Family<Labels, Gauge>; 4],
-    /// The same over all backends.
-    totals: [Gauge; 4],
     grants: Family<Labels, Counter>,
     losses: Family<Labels, Counter>,
     store_errors: Family<Labels, Counter>,
@@ -42,7 +40,7 @@ pub struct Metrics {
 /// One lock's share of the metrics. Dropping it takes the lock out of the gauges.
 pub struct Meter {
     metrics: Arc<Metrics>,
-    backend: &'static str,
+    pub backend: &'static str,
     levels: [i64; 4],
 }
 
@@ -60,7 +58,6 @@ impl Metrics {
                 ("waiters", "Live waiters"),
             ]
             .map(|(name, help)| add(&mut all, name, help, Family::default())),
-            totals: Default::default(),
             grants: add(&mut all, "grants", "Grants", Family::default()),
             losses: add(&mut all, "losses", "Holds that did not end by the holder's own wish", Family::default()),
             store_errors: add(&mut all, "store_errors", "Calls to a store that failed", Family::default()),
@@ -69,11 +66,6 @@ impl Metrics {
             store_calls: add(&mut all, "store_call_seconds", "How long calls to a store took", short),
             registry: all,
         }
-    }
-
-    pub fn census(&self) -> Census {
-        let [locks, _, holders, _] = self.totals.each_ref().map(|total| total.get().try_into().unwrap_or(0));
-        Census { locks, holders }
     }
 
     /// In the OpenMetrics text format.
@@ -118,16 +110,16 @@ impl Meter {
         }
     }
 
-    pub fn time(&self, call: &Call, reply: &Reply, took: Duration) {
+    pub fn time(&self, call: &StoreCall, reply: &StoreReply, took: Duration) {
         let name = match call {
-            Call::Inspect(_) => "inspect",
-            Call::Acquire(_) => "acquire",
-            Call::Renew(_) => "renew",
-            Call::Mint(..) => "mint",
-            Call::Release(_) => "release",
+            StoreCall::Inspect(_) => "inspect",
+            StoreCall::Acquire(_) => "acquire",
+            StoreCall::Renew(_) => "renew",
+            StoreCall::Mint(..) => "mint",
+            StoreCall::Release(_) => "release",
         };
         self.metrics.store_calls.get_or_create(&self.labels(Some(("call", name)))).observe(took.as_secs_f64());
-        if let Reply::Failed(fault) = reply {
+        if let StoreReply::Failed(fault) = reply {
             self.metrics.store_errors.get_or_create(&self.labels(Some(("reason", &format!("{:?}", fault.kind))))).inc();
         }
     }
@@ -136,7 +128,6 @@ impl Meter {
         let earlier = std::mem::replace(&mut self.levels, levels);
         for (index, gauge) in self.metrics.levels.iter().enumerate().filter(|_| earlier != levels) {
             gauge.get_or_create(&self.labels(None)).inc_by(levels[index] - earlier[index]);
-            self.metrics.totals[index].inc_by(levels[index] - earlier[index]);
         }
     }
 

@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::future::select_all;
@@ -13,16 +13,18 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::limiter::ApiLimiter;
 use crate::{
     api::{
         condition::Fault,
         stores::{SecretKey, SecretRefs, TlsSecret},
     },
+    arbiter::Priority,
     backend::{Secrets, Tls},
     transport::{self, ApiError, Task},
 };
 
-/// How long a lock's loop stands still for the first reading of a Secret.
+/// How long a lock waits for the first reading of a Secret.
 const FIRST_READ: Duration = Duration::from_secs(1);
 const READ_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +35,7 @@ type Reading = Option<Result<Data, Fault>>;
 
 pub struct SecretCache {
     client: Client,
+    limiter: ApiLimiter,
     watched: Mutex<HashMap<(String, String), Weak<Watched>>>,
 }
 
@@ -46,8 +49,8 @@ struct Watched {
 }
 
 impl SecretCache {
-    pub fn new(client: Client) -> Self {
-        Self { client, watched: Mutex::default() }
+    pub fn new(client: Client, limiter: ApiLimiter) -> Self {
+        Self { client, limiter, watched: Mutex::default() }
     }
 
     pub fn subscribe(&self, namespace: &str, refs: &SecretRefs) -> Subscription {
@@ -56,7 +59,8 @@ impl SecretCache {
             let key = (namespace.to_owned(), name.to_owned());
             let secret = watched.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
                 let (sender, reading) = watch::channel(None);
-                let follow = follow(Api::namespaced(self.client.clone(), namespace), name.into(), sender);
+                let follow =
+                    follow(Api::namespaced(self.client.clone(), namespace), name.into(), self.limiter.clone(), sender);
                 let secret = Arc::new(Watched { reading, _watch: Task::spawn(follow) });
                 watched.retain(|_, secret| secret.strong_count() > 0);
                 watched.insert(key, Arc::downgrade(&secret));
@@ -126,10 +130,12 @@ impl Subscription {
     }
 }
 
-async fn follow(api: Api<Secret>, name: String, sender: watch::Sender<Reading>) {
+async fn follow(api: Api<Secret>, name: String, limiter: ApiLimiter, sender: watch::Sender<Reading>) {
     let mut is_read = false;
     loop {
-        let reply = transport::call(api.get_opt(&name)).await;
+        // Renewals may hang on the first reading. Later ones only look for a change.
+        let priority = if is_read { Priority::Background } else { Priority::Holder(Instant::now()) };
+        let reply = limiter.run(priority, transport::call(api.get_opt(&name))).await;
         is_read |= reply.is_ok();
         let interval = if matches!(reply, Ok(Some(_))) { READ_INTERVAL } else { RETRY_INTERVAL };
         let reading = match reply {

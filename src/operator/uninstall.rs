@@ -6,7 +6,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::dispatch::{scopes, untyped};
+use super::names::{scopes, untyped};
 use crate::{
     api::{DistributedLock, FINALIZER},
     transport::{self, ApiError},

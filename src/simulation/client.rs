@@ -3,10 +3,10 @@
 use super::{Clock, FOREVER, Millis, network, server::Server};
 use crate::{
     api::{FencingToken, LockClaimSpec, timing::Lease},
-    arbiter::Claim,
+    arbiter::{Claim, Release},
     client::{
         Moment, Terms,
-        pulse::{Errand, Outlook, Phase, Pulse, Reading},
+        heartbeat_state::{ClaimPhase, ClaimVersion, HeartbeatState, NextCall, Outlook},
     },
     transport::CALL_DEADLINE,
 };
@@ -26,17 +26,19 @@ pub struct Client {
     pub started: Option<Millis>,
     pub is_done: bool,
     pub has_lost: bool,
+    /// A script's grant had ended by the time that it confirmed it.
+    is_too_late: bool,
     /// It said that its work succeeded, while its hold was beyond doubt.
     pub has_reported_success: bool,
     /// When its last heartbeat was stored.
     pub last_beat: Millis,
-    pulse: Pulse,
+    heartbeats: HeartbeatState,
     terms: Option<Terms>,
     /// The version that its watch has shown, unless it has shown the deletion.
     watched: Option<i64>,
     /// When its last call into an outage will time out.
     hangs_until: Millis,
-    requests: Vec<(Millis, Errand)>,
+    requests: Vec<(Millis, NextCall)>,
     replies: Vec<(Millis, Option<Claim>)>,
 }
 
@@ -46,7 +48,9 @@ impl Client {
         let lease = Lease::from_seconds(lock.unwrap().lease_duration_seconds);
         let version = server.version() + 1;
         let uid = server.create_claim(name, spec.clone(), |claim| {
-            (claim.heartbeat, claim.created_version) = (Some(Pulse::FIRST.to_string()), Some(version));
+            claim.heartbeat = Some(HeartbeatState::FIRST.to_string());
+            claim.ticket = Some(version);
+            claim.is_unconfirmed = spec.ttl_seconds.is_some();
         });
         let mut client = Self {
             uid,
@@ -61,9 +65,10 @@ impl Client {
             started: None,
             is_done: false,
             has_lost: false,
+            is_too_late: false,
             has_reported_success: false,
             last_beat: server.time,
-            pulse: Pulse::new(lease, Moment(clock.read(server.time))),
+            heartbeats: HeartbeatState::new(lease, Moment(clock.read(server.time))),
             terms: None,
             watched: Some(version),
             hangs_until: 0,
@@ -116,9 +121,9 @@ impl Client {
         let (time, now) = (server.time, Moment(self.clock.read(server.time)));
         let is_reachable = time >= self.cut_off_until.max(server.down_until);
         while let Some(place) = self.requests.iter().position(|(lands, _)| *lands <= time) {
-            let (_, errand) = self.requests.remove(place);
+            let (_, call) = self.requests.remove(place);
             if time >= server.down_until {
-                self.land(errand, server, random);
+                self.land(call, server, random);
             }
         }
         while let Some(place) = self.replies.iter().position(|(arrives, _)| *arrives <= time) {
@@ -130,7 +135,7 @@ impl Client {
         if is_reachable && self.news_due(server) <= time {
             let claim = server.claims.get(&self.uid);
             self.watched = claim.map(|claim| claim.version);
-            self.pulse.note_watched(claim.and_then(|claim| claim.heartbeat.as_ref()));
+            self.heartbeats.note_watched(claim.and_then(|claim| claim.heartbeat.as_ref()));
             self.read(claim);
         }
 
@@ -138,19 +143,22 @@ impl Client {
         if is_reachable && time >= self.ends() {
             self.release(server);
         } else if self.beats(time) && time >= self.next_call() {
-            let errand = self.pulse.call(now);
+            let call = self.heartbeats.call(now);
             let hangs = time < self.cut_off_until || time < server.down_until && !server.refuses;
             self.hangs_until = if hangs { time + self.clock.when(CALL_DEADLINE) } else { self.hangs_until };
-            self.requests.extend(is_reachable.then(|| (time + network::delay(self.mishaps, random), errand)));
+            self.requests.extend(is_reachable.then(|| (time + network::delay(self.mishaps, random), call)));
         }
     }
 
-    fn follow_terms(&mut self, server: &Server, now: Moment) {
-        let phase = &self.pulse.state.phase;
-        if let Some(terms) = phase.admits(now).filter(|_| self.started.is_none() && !self.is_dead()) {
+    fn follow_terms(&mut self, server: &mut Server, now: Moment) {
+        let is_waiting = self.started.is_none() && !self.is_dead() && !self.is_too_late;
+        if let Some(terms) = self.heartbeats.state.phase.admits(now).filter(|_| is_waiting)
+            && self.confirm(server)
+        {
             server.trace.note(server.time, format_args!("{} starts work", self.uid));
             (self.started, self.terms) = (Some(server.time), Some(terms));
         }
+        let phase = &self.heartbeats.state.phase;
         match self.guarded_terms().map(|terms| phase.outlook(terms, now)) {
             None | Some(Outlook::Unchanged) => {}
             Some(Outlook::Extended(terms)) => self.terms = Some(terms),
@@ -161,10 +169,23 @@ impl Client {
         }
     }
 
+    /// Returns whether the work may start. A script first says that it has seen the grant.
+    fn confirm(&mut self, server: &mut Server) -> bool {
+        if !self.is_script() || server.claims.get(&self.uid).is_some_and(|claim| !claim.is_unconfirmed) {
+            return true;
+        }
+        if server.time < self.cut_off_until.max(server.down_until) {
+            return false;
+        }
+        server.change_claim(&self.uid, |claim| claim.is_unconfirmed = false);
+        self.is_too_late = !server.claims.get(&self.uid).is_some_and(|claim| claim.status.is_granted());
+        !self.is_too_late
+    }
+
     /// The terms that it watches over: until they are lost, and only if its work may outlast them.
     fn guarded_terms(&self) -> Option<Terms> {
         let terms = self.terms.filter(|_| !self.has_lost && !self.is_script())?;
-        (self.pulse.has_ended() || self.when(terms.stop_at()) < self.started? + self.work).then_some(terms)
+        (self.heartbeats.has_ended() || self.when(terms.stop_at()) < self.started? + self.work).then_some(terms)
     }
 
     /// When it has nothing left to do but release.
@@ -174,18 +195,20 @@ impl Client {
                 let deadline = if self.is_script() { FOREVER } else { self.when(terms.deadline()) };
                 (started + self.work).min(deadline).min(self.time_is_up)
             }
-            _ if matches!(self.pulse.state.phase, Phase::Ended(_) | Phase::NoLock | Phase::Done) => 0,
+            _ if matches!(self.heartbeats.state.phase, ClaimPhase::Ended(_) | ClaimPhase::Done) || self.is_too_late => {
+                0
+            }
             _ => FOREVER,
         }
     }
 
     fn beats(&self, time: Millis) -> bool {
         let has_exited = self.is_dead() || self.is_script() && self.started.is_some() || time >= self.ends();
-        !has_exited && !self.pulse.has_ended()
+        !has_exited && !self.heartbeats.has_ended()
     }
 
     fn next_call(&self) -> Millis {
-        let [busy, idle] = [true, false].map(|is_calling| self.when(self.pulse.next_call(is_calling)));
+        let [busy, idle] = [true, false].map(|is_calling| self.when(self.heartbeats.next_call(is_calling)));
         if self.requests.is_empty() && self.replies.is_empty() { busy.min(idle.max(self.hangs_until)) } else { busy }
     }
 
@@ -198,8 +221,8 @@ impl Client {
         (written + 1).max(self.watch_lags_until)
     }
 
-    fn land(&mut self, errand: Errand, server: &mut Server, random: &mut fastrand::Rng) {
-        if let Errand::Beat(number) = errand
+    fn land(&mut self, call: NextCall, server: &mut Server, random: &mut fastrand::Rng) {
+        if let NextCall::Beat(number) = call
             && server.change_claim(&self.uid, |claim| claim.heartbeat = Some(number.to_string()))
         {
             self.last_beat = server.time;
@@ -209,11 +232,11 @@ impl Client {
     }
 
     fn read(&mut self, claim: Option<&Claim>) {
-        self.pulse.observe(Ok(claim.map(|claim| Reading {
+        self.heartbeats.observe(Ok(claim.map(|claim| ClaimVersion {
             uid: &claim.uid,
             version: claim.version,
             heartbeat: claim.heartbeat.as_ref(),
-            is_released: claim.released.is_some(),
+            is_released: claim.release.is_some(),
             is_forced: claim.forced_by.is_some(),
             status: &claim.status,
         })));
@@ -226,13 +249,11 @@ impl Client {
             return;
         }
         let has_succeeded = has_finished && self.succeeds && !self.has_lost;
-        let is_undisputed = |claim: &Claim| claim.status.is_granted() && claim.released.is_none();
+        let is_undisputed = |claim: &Claim| claim.status.is_granted() && claim.release.is_none();
         self.has_reported_success = has_succeeded && server.claims.get(&self.uid).is_some_and(is_undisputed);
 
-        let state = |claim: &mut Claim| (claim.released, claim.has_succeeded) = (Some(self.uid.clone()), has_succeeded);
-        if !server.change_claim(&self.uid, state) {
-            server.create_claim("messenger", LockClaimSpec::default(), state);
-        } else if !self.pulse.state.was_granted {
+        server.change_claim(&self.uid, |claim| claim.release = Some(Release { has_succeeded, assumed_by: None }));
+        if !self.heartbeats.state.was_granted {
             server.delete_claim(&self.uid);
         }
     }

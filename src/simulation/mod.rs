@@ -1,4 +1,4 @@
-//! The product's own reconcile loop, arbiter and client logic, among a model API server, store and kubelet.
+//! The product's own reconciler and client logic, among a model API server, store and kubelet.
 //!
 //! Time is virtual and jumps from one event to the next. `promises` checks every step, in the `stories` that each
 //! show one rule and in the seeded `schedules` that mix every fault. The top of `schedules.rs` says how to run more.
@@ -10,13 +10,14 @@ mod network;
 mod operator;
 mod people;
 mod pod;
-mod port;
 mod promises;
 mod schedules;
 mod server;
 mod store;
 mod stories;
 mod trace;
+
+use serde_json::json;
 
 use self::{
     client::Client,
@@ -30,7 +31,7 @@ use self::{
     trace::Trace,
 };
 use crate::{
-    api::{DistributedLockSpec, Ledger},
+    api::{DistributedLockSpec, Ledger, stores::Backend},
     arbiter::Event,
 };
 
@@ -67,9 +68,22 @@ impl World {
             referee: Referee::new(lease_seconds),
             steps: 0,
         };
-        world.server.create_lock(DistributedLockSpec { lease_duration_seconds: lease_seconds, ..Default::default() });
+        // A store outside the cluster, which has outages of its own and which others may share.
+        let backend = serde_json::from_value(json!({"redis": {"url": "redis://store"}})).unwrap();
+        world.server.create_lock(DistributedLockSpec {
+            backend,
+            lease_duration_seconds: lease_seconds,
+            ..Default::default()
+        });
         (0..operators).for_each(|_| world.start_operator());
         world
+    }
+
+    /// For a lock that nobody has taken yet.
+    fn use_lease_backend(&mut self) {
+        self.edit(|spec| spec.backend = Backend::default());
+        self.store.is_in_api_server = true;
+        self.store.is_lenient = true;
     }
 
     fn start_operator(&mut self) {
@@ -121,6 +135,9 @@ impl World {
         }
 
         self.steps += 1;
+        if let Some(location) = self.server.lock.as_ref().and_then(|lock| lock.location()) {
+            self.store.in_use = store::key_index(location);
+        }
         while let Some(place) = self.flights.iter().position(|flight| flight.lands <= self.time) {
             let flight = self.flights.remove(place);
             self.land(flight);

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     api::{DistributedLockSpec, KeepAlive, LockClaimSpec, Mode, condition::Fault},
-    arbiter::{Event, Pod},
+    arbiter::Event,
+    pods::Pod,
 };
 
 const MOST_CONTENDERS: usize = 6;
@@ -40,6 +41,9 @@ impl Director {
         (world.referee.forbids_loss, world.referee.disturbed_until) = (is_mild, 0);
         (world.store.is_lenient, world.store.refuses, world.server.refuses) =
             (random.bool(), random.bool(), random.bool());
+        if random.u8(..4) == 0 {
+            world.use_lease_backend();
+        }
         world.store.clamp = if !is_mild && random.u8(..8) == 0 { 1500 } else { FOREVER };
         let is_skewed = random.u8(..3) == 0;
         for operator in &mut world.operators {
@@ -116,6 +120,10 @@ impl Director {
         };
         let client = world.contend_on(clock, spec, work);
         world.clients[client].succeeds = world.random.u8(..4) > 0;
+        if world.clients[client].is_script() && world.random.bool() {
+            // Such a claim has its time from the grant, as one that is written by hand or by an earlier release does.
+            world.server.change_claim(&world.clients[client].uid, |claim| claim.is_unconfirmed = false);
+        }
         if !world.clients[client].is_script() && world.random.bool() {
             world.put_in_container(client);
         }
@@ -148,7 +156,7 @@ impl Director {
 
     fn edit_spec(&mut self) {
         let (random, unit) = (&mut self.world.random, self.lease as i32 / 2000);
-        let (kind, number, is_set) = (random.u8(..7), random.i32(1..4), random.u8(..3) > 0);
+        let (kind, number, is_set) = (random.u8(..8), random.i32(1..4), random.u8(..3) > 0);
         self.world.edit(|spec| {
             let policy = &mut spec.holder_policy;
             match kind {
@@ -156,6 +164,7 @@ impl Director {
                 2 => policy.min_hold_seconds = is_set.then_some(1),
                 3 => policy.max_hold_seconds = is_set.then_some(number * unit),
                 4 => spec.lease_duration_seconds = (1 + number) * unit,
+                5 => spec.key = is_set.then(|| "shared".into()),
                 _ => policy.holder = (is_set && number < 3).then(|| format!("standing-{number}")),
             }
         });
@@ -164,7 +173,8 @@ impl Director {
     /// What people and the cluster do to one contender.
     fn meddle(&mut self) {
         let world = &mut self.world;
-        let claims: Vec<_> = world.server.claims.values().filter(|claim| claim.released.is_none()).collect();
+        let claims: Vec<_> =
+            world.server.claims.values().filter(|claim| claim.release.is_none() && claim.forget.is_none()).collect();
         let holder = claims.iter().find(|claim| claim.status.is_granted()).filter(|_| world.random.bool());
         let Some(claim) = holder.or(world.random.choice(&claims)) else { return world.forget("job") };
         let (uid, is_by_hand) = (claim.uid.clone(), claim.spec.keep_alive == KeepAlive::Manual);
@@ -175,7 +185,12 @@ impl Director {
         match (kind, pod, client) {
             (0 | 1, ..) => world.force(&uid),
             (2, ..) => world.assume_stopped(&uid),
-            (3, ..) if !self.removes_locks => world.delete_claim(&uid),
+            (3, ..) if !self.removes_locks => {
+                world.delete_claim(&uid);
+                if world.random.u8(..4) == 0 {
+                    world.assume_stopped(&uid);
+                }
+            }
             (4, None, _) => _ = world.server.change_claim(&uid, |claim| claim.spec.priority ^= 1),
             (4 | 5, Some(pod), _) => world.change_pod(pod, |pod| pod.is_labelled ^= true),
             (6 | 7, Some(pod), _) => world.delete_pod(pod, false),
@@ -242,14 +257,14 @@ impl Director {
             (16..19, _) => {
                 let world = self.fault(time, format_args!("the store forgets"));
                 world.store.flush();
-                world.operators[operator].push(Event::StoreChanged);
+                world.operators[operator].push(Event::KeyChanged);
             }
             (19, _) => _ = self.fault(time, format_args!("an outsider tries")).store.outsider_tries(time, until - time),
             (20, _) => {
                 let world = self.fault(time, format_args!("the store's settings break and are mended"));
-                world.operators[operator].push(Event::Settings(Some(Fault::secret("no such Secret"))));
+                world.operators[operator].change_settings(Some(Fault::secret("no such Secret")));
                 world.step(time);
-                world.operators[operator].push(Event::Settings(None));
+                world.operators[operator].change_settings(None);
             }
             (21..24, _) if self.removes_locks && is_api_up && !self.has_unrecorded_pod() => {
                 self.removed = Some(self.fault(time, format_args!("the lock is removed by force")).remove_lock());
@@ -269,7 +284,7 @@ impl Director {
             }
             (27, _) => {
                 let world = self.fault(until, format_args!("operator {id:02x} stands down"));
-                world.operators[operator].port.0.borrow_mut().stands_down = true;
+                world.operators[operator].stands_down = true;
                 world.run(until.min(time + 100) - time);
                 world.restart(operator);
             }

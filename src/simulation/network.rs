@@ -1,11 +1,7 @@
 //! Calls on their way. One may land after its caller has given up or died, and its reply may come late or never.
 
-use super::{
-    FOREVER, Millis, World,
-    port::{Request, Response},
-    trace::Brief,
-};
-use crate::arbiter::Action;
+use super::{FOREVER, Millis, World, operator::failure, trace::Brief};
+use crate::reconciler::{Call, Outcome};
 
 /// The longest that a mishap holds up a call or a reply.
 pub const LONGEST_DELAY: Millis = 3000;
@@ -13,7 +9,9 @@ pub const LONGEST_DELAY: Millis = 3000;
 pub struct Flight {
     pub caller: u128,
     pub number: u64,
-    pub request: Request,
+    pub call: Call,
+    /// Which of the store's keys a call to it is about.
+    pub key: usize,
     pub sent: Millis,
     pub lands: Millis,
     pub returns_in: Millis,
@@ -33,32 +31,35 @@ pub fn reply_delay(mishaps: f32, random: &mut fastrand::Rng) -> Millis {
 }
 
 impl World {
-    pub(super) fn land(&mut self, mut flight: Flight) {
-        let (time, caller, number, arrives) = (self.time, flight.caller, flight.number, self.time + flight.returns_in);
-        let is_orphan = self.operators.iter().all(|operator| operator.id != caller);
-        // A crash may fall between the writes of one batch.
-        match &mut flight.request.action {
-            Action::WriteClaims(writes) if is_orphan => writes.retain(|_| self.random.bool()),
-            Action::WritePods(writes) if is_orphan => writes.retain(|_| self.random.bool()),
-            _ => {}
-        }
-        let response = match &flight.request.action {
-            Action::Store(_) if flight.is_cut_off || time < self.store.down_until => {
-                self.store.refuses.then_some(Response::Failure)
+    pub(super) fn land(&mut self, flight: Flight) {
+        let time = self.time;
+        let is_api_down = time < self.server.down_until;
+        let outcome = match flight.call.clone() {
+            call @ Call::Store(_) if self.store.is_in_api_server && is_api_down => {
+                self.server.refuses.then(|| failure(call))
             }
-            Action::Store(call) => {
-                let reply = self.store.apply(call, time);
-                self.trace.note(time, format_args!("    {}: {}", Brief(&flight.request.action), Brief(&reply)));
-                Some(Response::Store(reply))
+            call @ Call::Store(_) if flight.is_cut_off || time < self.store.down_until => {
+                self.store.refuses.then(|| failure(call))
             }
-            _ if time < self.server.down_until => self.server.refuses.then_some(Response::Failure),
-            _ => {
+            Call::Store(call) => {
+                let reply = self.store.apply(&call, flight.key, time);
+                self.trace.note(time, format_args!("    {}: {}", Brief(&flight.call), Brief(&reply)));
+                Some(Outcome::Store(call, reply))
+            }
+            call if is_api_down => self.server.refuses.then(|| failure(call)),
+            Call::Api(call) => {
                 self.check_write(&flight);
-                Some(Response::Api(self.server.apply(flight.request.action, flight.request.version)))
+                let reply = self.server.apply(call.clone());
+                Some(Outcome::Api(call, reply))
+            }
+            Call::Pod(call) => {
+                let reply = self.server.apply_to_pod(call.clone());
+                Some(Outcome::Pod(call, reply))
             }
         };
-        if let (Some(operator), Some(response)) = (self.operators.iter_mut().find(|it| it.id == caller), response) {
-            operator.respond(number, arrives, response);
+        let caller = self.operators.iter_mut().find(|operator| operator.id == flight.caller);
+        if let Some((caller, outcome)) = caller.zip(outcome) {
+            caller.respond(flight.number, time + flight.returns_in, outcome);
         }
     }
 

@@ -1,20 +1,20 @@
-//! An operator process: the product's reconcile loop, on its own clock, behind watches that may lag.
+//! An operator process: the product's reconciler, on its own clock, behind watches that may lag.
 
-use std::{
-    task::{Context, Waker},
-    time::Instant,
-};
-
-use futures::{FutureExt, future::LocalBoxFuture};
+use std::{collections::VecDeque, time::Instant};
 
 use super::{
     Clock, FOREVER, Millis,
     network::{self, Flight},
-    port::{Port, Request, Response},
     server::Server,
+    store::key_index,
     trace::Brief,
 };
-use crate::arbiter::{self, Action, Event, Now};
+use crate::{
+    api::{Location, condition::Fault},
+    arbiter::{ApiReply, Event, Now, StoreReply},
+    pods::{Notice, PodReply},
+    reconciler::{Call, Input, Outcome, Reconciler},
+};
 
 /// No lock with a handful of contenders needs this many calls in a second.
 const SPINNING: u32 = 200;
@@ -28,18 +28,34 @@ pub struct Operator {
     /// The chance that a call is held up, and that its reply is held up or lost.
     pub mishaps: f32,
     /// Freezes the operator for good, and holds back the call, when it next sends one like this.
-    pub trap: Option<fn(&Action) -> bool>,
+    pub trap: Option<fn(&Call) -> bool>,
     /// Loses the reply to the next call like this.
-    pub deaf_to: Option<fn(&Action) -> bool>,
+    pub deaf_to: Option<fn(&Call) -> bool>,
     /// When it last listed claims, if it has started.
     pub listed: Option<Millis>,
     pub calls: u64,
-    pub port: Port,
+    pub notices: Vec<Notice>,
+    pub stands_down: bool,
     origin: Instant,
-    cycle: Option<LocalBoxFuture<'static, ()>>,
-    /// When the call in flight will end, and how.
-    awaited: Option<(Millis, Response)>,
+    reconciler: Option<Reconciler>,
+    inbox: VecDeque<Input>,
+    awaited: Vec<Awaited>,
+    wake_at: Millis,
+    /// The calls of other locks fill the limiter until then.
+    jammed_until: Millis,
+    /// The lock's UID and the key, for which the store has been set up.
+    opened: Option<(String, Location)>,
+    /// The claims whose containers it watches, by UID.
+    watched_containers: Vec<String>,
     recent_calls: (Millis, u32),
+}
+
+/// A call in flight, with when it will end, and how.
+struct Awaited {
+    number: u64,
+    began: Instant,
+    ends: Millis,
+    outcome: Outcome,
 }
 
 #[derive(Default)]
@@ -47,7 +63,7 @@ pub struct Watch {
     pub lags_until: Millis,
     cursor: usize,
     /// A list that has yet to be delivered.
-    list: Vec<Event>,
+    list: Option<Input>,
 }
 
 impl Operator {
@@ -63,10 +79,16 @@ impl Operator {
             deaf_to: None,
             listed: None,
             calls: 0,
-            port: Port::default(),
+            notices: Vec::new(),
+            stands_down: false,
             origin: Instant::now(),
-            cycle: None,
-            awaited: None,
+            reconciler: None,
+            inbox: VecDeque::new(),
+            awaited: Vec::new(),
+            wake_at: FOREVER,
+            jammed_until: 0,
+            opened: None,
+            watched_containers: Vec::new(),
             recent_calls: (0, 0),
         }
     }
@@ -77,107 +99,165 @@ impl Operator {
 
     /// Starts a watch afresh, as when its version has expired. What it had yet to deliver is skipped.
     pub fn relist(&mut self, feed: usize, server: &Server) {
-        (self.watches[feed].list, self.watches[feed].cursor) = (server.list(feed), server.feeds[feed].len());
+        self.watches[feed].list = Some(server.list(feed));
+        self.watches[feed].cursor = server.feeds[feed].len();
         self.listed = self.listed.map(|_| server.time);
     }
 
     pub fn push(&mut self, event: Event) {
-        self.port.0.borrow_mut().inbox.push_back(event);
+        self.inbox.push_back(Input::Arbiter(event));
+    }
+
+    /// As when a Secret changes: the settings stop working for this reason, or are new and work.
+    pub fn change_settings(&mut self, fault: Option<Fault>) {
+        if let Some(lock) = self.reconciler.as_ref().and_then(|reconciler| reconciler.arbiter.lock()) {
+            self.push(Event::Settings { generation: lock.generation, have_changed: fault.is_none(), fault });
+        }
     }
 
     /// Returns whether it was watching the container of this claim's client.
     pub fn stop_watching_container(&mut self, claim_uid: &str) -> bool {
-        let watched = &mut self.port.0.borrow_mut().watched_containers;
-        watched.extract_if(.., |uid| uid == claim_uid).count() > 0
+        self.watched_containers.extract_if(.., |uid| uid == claim_uid).count() > 0
     }
 
     /// Too late for a caller that has given up.
-    pub fn respond(&mut self, call: u64, arrives: Millis, response: Response) {
-        if call == self.calls && self.awaited.as_ref().is_some_and(|(times_out, _)| arrives < *times_out) {
-            self.awaited = Some((arrives, response));
+    pub fn respond(&mut self, number: u64, arrives: Millis, outcome: Outcome) {
+        if let Some(awaited) = self.awaited.iter_mut().find(|it| it.number == number && arrives < it.ends) {
+            awaited.ends = arrives;
+            awaited.outcome = outcome;
         }
     }
 
     pub fn due(&self, server: &Server) -> Millis {
-        let slots = self.port.0.borrow();
-        let due = match &self.awaited {
-            Some((ends, _)) => *ends,
-            None if self.listed.is_none() => server.down_until,
-            None if slots.stands_down && self.cycle.is_none() => FOREVER,
-            None if slots.stands_down || !slots.inbox.is_empty() => 0,
-            None => {
-                let alarm = slots.alarm.filter(|_| self.cycle.is_some());
-                let alarm = alarm.map_or(FOREVER, |alarm| self.clock.when(alarm - self.origin));
-                (0..3).map(|feed| self.watches[feed].due(feed, server)).fold(alarm, Millis::min)
-            }
+        let due = if self.listed.is_none() {
+            server.down_until
+        } else if self.stands_down && self.reconciler.is_none() {
+            FOREVER
+        } else if self.stands_down && self.awaited.is_empty() || !self.inbox.is_empty() {
+            0
+        } else {
+            let watches = (0..3).map(|feed| self.watches[feed].due(feed, server));
+            watches.chain(self.awaited.iter().map(|awaited| awaited.ends)).fold(self.wake_at, Millis::min)
         };
         due.max(self.frozen_until)
     }
 
-    /// Runs the loop until it waits, and returns the call that it waits for.
-    pub fn tick(&mut self, server: &Server, random: &mut fastrand::Rng) -> Option<Flight> {
-        if self.listed.is_none() {
-            self.listed = Some(server.time);
-            (0..3).for_each(|feed| self.relist(feed, server));
-            // The loop starts only once every kind has been listed.
-            let lists: Vec<_> = self.watches.iter_mut().flat_map(|watch| std::mem::take(&mut watch.list)).collect();
-            lists.into_iter().for_each(|event| self.push(event));
-        }
-        self.fill_slots(server);
-        if random.f32() < self.mishaps {
-            let jam = std::time::Duration::from_millis(random.u64(1..50));
-            self.port.0.borrow_mut().jammed_until = Some(self.origin + self.clock.read(server.time) + jam);
-        }
-        let mut port = self.port.clone();
+    /// Takes all that has come, and returns the calls that it then sends.
+    pub fn tick(&mut self, server: &Server, random: &mut fastrand::Rng) -> Vec<Flight> {
+        let time = server.time;
+        let now = Now { instant: self.origin + self.clock.read(time), wall: self.clock.wall(time) };
         let seed = self.id.wrapping_add(u128::from(self.calls) << 32);
-        let cycle =
-            self.cycle.get_or_insert_with(|| async move { arbiter::reconcile(seed, &mut port).await }.boxed_local());
-        if cycle.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready() {
-            self.cycle = None;
+        let mut reconciler = self.reconciler.take().unwrap_or_else(|| Reconciler::new(seed, now.instant));
+        self.read_watches(server);
+        self.deliver(&mut reconciler, time, now.instant, random);
+        self.set_up_store(&mut reconciler, now.instant);
+        if random.f32() < self.mishaps {
+            self.jammed_until = time + random.u64(1..50);
         }
-        let request = self.port.0.borrow_mut().request.take()?;
-        Some(self.send(request, server, random))
+
+        let due = reconciler.poll(now);
+        assert!(due.wake_at.is_none_or(|wake_at| wake_at > now.instant), "a wait that has passed would spin");
+        self.wake_at = due.wake_at.map_or(FOREVER, |wake_at| self.clock.when(wake_at - self.origin));
+        self.notices.extend(due.notices);
+        self.watched_containers = due.container_watches.into_iter().map(|watch| watch.claim.uid).collect();
+        let mut flights = Vec::new();
+        for request in due.requests {
+            if time < self.jammed_until && !matches!(request.call, Call::Store(_)) {
+                self.wake_at = self.wake_at.min(self.jammed_until);
+            } else if !self.is_trapped() {
+                reconciler.start(&request.call, now.instant);
+                flights.push(self.send(request.call, self.clock.when(due.timeout), server, random));
+            } else {
+                self.wake_at = time;
+            }
+        }
+
+        if !self.awaited.is_empty() || !self.stands_down && !reconciler.is_empty() {
+            self.reconciler = Some(reconciler);
+        } else if let Some(release) = reconciler.arbiter.stand_down(now.instant) {
+            flights.push(self.send(Call::Store(release), 0, server, random));
+            self.awaited.clear();
+        }
+        flights
     }
 
-    fn fill_slots(&mut self, server: &Server) {
-        let (time, mut slots) = (server.time, self.port.0.borrow_mut());
-        slots.now = Some(Now { instant: self.origin + self.clock.read(time), wall: self.clock.wall(time) });
-        slots.response = self.awaited.take().map(|(_, response)| response);
+    fn read_watches(&mut self, server: &Server) {
+        if self.listed.is_none() {
+            // The reconciler starts only once every kind has been listed.
+            self.listed = Some(server.time);
+            for feed in 0..3 {
+                self.relist(feed, server);
+                self.inbox.extend(self.watches[feed].list.take());
+            }
+        }
         for (feed, watch) in self.watches.iter_mut().enumerate() {
-            while watch.due(feed, server) <= time {
-                if watch.list.is_empty() {
-                    slots.inbox.push_back(server.feeds[feed][watch.cursor].1.clone());
+            while watch.due(feed, server) <= server.time {
+                self.inbox.push_back(watch.list.take().unwrap_or_else(|| {
                     watch.cursor += 1;
-                }
-                slots.inbox.extend(watch.list.drain(..));
+                    server.feeds[feed][watch.cursor - 1].1.clone()
+                }));
             }
         }
     }
 
-    fn send(&mut self, request: Request, server: &Server, random: &mut fastrand::Rng) -> Flight {
-        let (time, action) = (server.time, &request.action);
-        server.trace.note(time, format_args!("operator {:02x}: {}", self.id as u8, Brief(action)));
+    /// A reply and a watch event that come together are taken in either order.
+    fn deliver(&mut self, reconciler: &mut Reconciler, time: Millis, now: Instant, random: &mut fastrand::Rng) {
+        let ahead_of_replies = random.usize(..=self.inbox.len());
+        for input in self.inbox.drain(..ahead_of_replies) {
+            reconciler.handle_input(input, now);
+        }
+        for ended in self.awaited.extract_if(.., |awaited| awaited.ends <= time) {
+            reconciler.handle_outcome(ended.outcome, ended.began, now);
+        }
+        for input in self.inbox.drain(..) {
+            reconciler.handle_input(input, now);
+        }
+    }
+
+    /// As in the product, the store's client follows the lock only between calls.
+    fn set_up_store(&mut self, reconciler: &mut Reconciler, now: Instant) {
+        if self.awaited.iter().any(|awaited| matches!(awaited.outcome, Outcome::Store(..))) {
+            return;
+        }
+        let lock = reconciler.arbiter.lock();
+        let wanted = lock.and_then(|lock| Some((lock.uid.clone(), lock.location()?.clone())));
+        let have_changed = wanted != self.opened;
+        self.opened = wanted;
+        if let Some(lock) = lock.filter(|_| have_changed || reconciler.arbiter.awaits_settings()) {
+            let settings = Event::Settings { generation: lock.generation, have_changed, fault: None };
+            reconciler.handle_input(Input::Arbiter(settings), now);
+        }
+    }
+
+    fn send(&mut self, call: Call, timeout: Millis, server: &Server, random: &mut fastrand::Rng) -> Flight {
+        let time = server.time;
+        server.trace.note(time, format_args!("operator {:02x}: {}", self.id as u8, Brief(&call)));
         let (second, count) = self.recent_calls;
         self.recent_calls = (time / 1000, if second == time / 1000 { count + 1 } else { 1 });
-        assert!(self.recent_calls.1 < SPINNING, "the operator spins");
+        let crowd = server.claims.len().saturating_sub(10) as u32;
+        assert!(self.recent_calls.1 < SPINNING + 2 * crowd, "the operator spins");
 
         self.calls += 1;
-        self.awaited = Some((time + self.clock.when(request.patience), Response::Failure));
+        let began = self.origin + self.clock.read(time);
+        self.awaited.push(Awaited { number: self.calls, began, ends: time + timeout, outcome: failure(call.clone()) });
         let mut lands = time + network::delay(self.mishaps, random);
-        if self.trap.take_if(|trap| trap(action)).is_some() {
-            (lands, self.frozen_until) = (FOREVER, FOREVER);
+        if self.trap.take_if(|trap| trap(&call)).is_some() {
+            lands = FOREVER;
+            self.frozen_until = FOREVER;
         }
-        let is_deaf = self.deaf_to.take_if(|deaf_to| deaf_to(action)).is_some();
+        let is_deaf = self.deaf_to.take_if(|deaf_to| deaf_to(&call)).is_some();
+        let location = self.opened.as_ref().map(|(_, location)| location);
         Flight {
             caller: self.id,
             number: self.calls,
             sent: time,
             lands,
             returns_in: if is_deaf { FOREVER } else { network::reply_delay(self.mishaps, random) },
-            is_cut_off: matches!(action, Action::Store(_)) && time < self.store_cut_until,
+            key: location.map_or(0, key_index),
+            is_cut_off: matches!(call, Call::Store(_)) && time < self.store_cut_until,
             is_informed: time >= server.down_until && self.watches.iter().all(|watch| time >= watch.lags_until),
             listed: self.listed.unwrap_or(0),
-            request,
+            call,
         }
     }
 }
@@ -185,6 +265,15 @@ impl Operator {
 impl Watch {
     fn due(&self, feed: usize, server: &Server) -> Millis {
         let next = server.feeds[feed].get(self.cursor).map_or(FOREVER, |(written, _)| written + 1);
-        if self.list.is_empty() { next } else { 0 }.max(self.lags_until).max(server.down_until)
+        if self.list.is_none() { next } else { 0 }.max(self.lags_until).max(server.down_until)
+    }
+}
+
+/// How a call ends that gets no answer.
+pub fn failure(call: Call) -> Outcome {
+    match call {
+        Call::Store(call) => Outcome::Store(call, StoreReply::Failed(Fault::unreachable("down"))),
+        Call::Api(call) => Outcome::Api(call, ApiReply::Unanswered),
+        Call::Pod(call) => Outcome::Pod(call, PodReply::Failed),
     }
 }

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     api::{DistributedLockSpec, KeepAlive, LockClaimSpec},
-    arbiter::{Pod, Progress},
+    arbiter::Release,
+    pods::{Pod, Progress},
 };
 
 impl World {
@@ -27,7 +28,7 @@ impl World {
 
     /// Says on the claim that the client runs in a pod, whose kubelet will report its end.
     pub(super) fn put_in_container(&mut self, client: usize) {
-        self.server.change_claim(&self.clients[client].uid, |claim| claim.pod_name = Some("runner".into()));
+        self.server.change_claim(&self.clients[client].uid, |claim| claim.client_pod = Some("runner".into()));
     }
 
     /// Contends, and returns once the work has started.
@@ -109,28 +110,25 @@ impl World {
 
     /// The person is right: whatever worked under the claim is dead.
     pub(super) fn assume_stopped(&mut self, uid: &str) {
-        let (time, pod) = (self.time, self.server.claims[uid].spec.pod.as_ref().map(|pod| &pod.uid));
+        let time = self.time;
+        let holder = self.ledger().holders.iter().find(|holder| holder.claim_uid.as_deref() == Some(uid));
+        let claimed_pod = self.server.claims.get(uid).and_then(|claim| Some(claim.spec.pod.as_ref()?.uid.clone()));
+        let pod = claimed_pod.or_else(|| holder?.pod_uid.clone());
         self.clients.iter_mut().filter(|client| client.uid == uid).for_each(|client| client.kill(time));
-        for workload in self.pods.iter_mut().filter(|workload| Some(&workload.uid) == pod) {
+        for workload in self.pods.iter_mut().filter(|workload| Some(&workload.uid) == pod.as_ref()) {
             (workload.deadline, workload.kubelet_down_until) = (workload.deadline.min(time), FOREVER);
         }
         self.referee.excused.push(uid.into());
-        self.server.change_claim(uid, |claim| {
-            (claim.released, claim.assumed_stopped_by) = (Some(uid.into()), Some("on-call".into()));
-        });
-    }
-
-    /// Files a claim that only says that another one's work has stopped.
-    pub(super) fn send_messenger(&mut self, uid: &str) {
-        self.server.create_claim("messenger", LockClaimSpec::default(), |claim| claim.released = Some(uid.into()));
+        let release = Release { has_succeeded: false, assumed_by: Some("on-call".into()) };
+        if !self.server.change_claim(uid, |claim| claim.release = Some(release.clone())) {
+            self.server.change_lock(|lock| lock.release = Some((uid.into(), release)));
+        }
     }
 
     pub(super) fn forget(&mut self, id: &str) {
         let Some(done) = self.ledger().completed.iter().find(|done| done.id == id) else { return };
         let token = done.fencing_token;
         self.referee.forgotten.push(token);
-        self.server.create_claim("forget", LockClaimSpec::default(), |claim| {
-            (claim.forget, claim.released) = (Some(token), Some(claim.uid.clone()));
-        });
+        self.server.create_claim("forget", LockClaimSpec::default(), |claim| claim.forget = Some(token));
     }
 }

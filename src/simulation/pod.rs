@@ -3,7 +3,7 @@
 use super::{FOREVER, Millis, server::Server};
 use crate::{
     api::Mode,
-    arbiter::{Pod, Progress},
+    pods::{Pod, Progress},
 };
 
 /// What the scheduler and the kubelet take to react.

@@ -3,12 +3,18 @@
 use std::cmp::Reverse;
 
 use super::{
-    Client, FOREVER, Millis, Operator, World, clock::at_least, network::Flight, pod::Entry, server::FIRST_LOCK,
-    store::OUTSIDER,
+    Client, FOREVER, Millis, Operator, World,
+    clock::at_least,
+    network::Flight,
+    pod::Entry,
+    server::FIRST_LOCK,
+    store::{OUTSIDER, key_index},
 };
 use crate::{
-    api::{DistributedLockSpec, FencingToken, Holder, KeepAlive, Ledger, Mode, condition::reason},
-    arbiter::{Action, Claim, Lock, Progress},
+    api::{DistributedLockSpec, FencingToken, Holder, HolderKind, KeepAlive, Ledger, Mode, condition::reason},
+    arbiter::{ApiCall, Claim, Lock},
+    pods::Progress,
+    reconciler::Call,
 };
 
 pub struct Referee {
@@ -38,6 +44,8 @@ pub struct Grant {
     pub token: FencingToken,
     pub claim_uid: Option<String>,
     lock_uid: String,
+    /// Which of the store's keys guards it.
+    key: usize,
     decided: Millis,
 }
 
@@ -105,20 +113,22 @@ impl World {
 
     /// Judges a call that is about to reach the API server.
     pub(super) fn check_write(&mut self, flight: &Flight) {
-        let (Action::Swap(after), Some(lock)) = (&flight.request.action, &self.server.lock) else { return };
-        if Some(lock.version) != flight.request.version {
+        let (Call::Api(ApiCall::Swap { version, ledger: after }), Some(lock)) = (&flight.call, &self.server.lock)
+        else {
+            return;
+        };
+        if lock.version != *version {
             return;
         }
         self.check_hold_limits(lock, after, flight);
         for holder in &after.holders {
-            let is_same = |it: &&Holder| (it.fencing_token, &it.claim_uid) == (holder.fencing_token, &holder.claim_uid);
-            let before = lock.ledger.holders.iter().find(is_same);
+            let before = lock.ledger.holders.iter().find(|it| it.grant_id() == holder.grant_id());
             let mut deadline = FOREVER;
             if before.is_none() && holder.is_active() {
                 self.check_grant(holder, lock, after);
                 self.referee.contests += self.check_order(holder, lock, after, flight);
                 let (token, claim_uid, lock_uid) = (holder.fencing_token, holder.claim_uid.clone(), lock.uid.clone());
-                self.referee.grants.push(Grant { token, claim_uid, lock_uid, decided: flight.sent });
+                self.referee.grants.push(Grant { token, claim_uid, lock_uid, key: key_of(lock), decided: flight.sent });
                 deadline = holder.ttl_seconds.map_or(FOREVER, |ttl| self.time + at_least(i64::from(ttl) * 1000));
             } else if let Some(why) = holder.stopping.as_deref() {
                 let is_fault = [reason::KEY_LOST, reason::RENEWAL_FAILED, reason::NOT_GRANTED].contains(&why);
@@ -139,7 +149,7 @@ impl World {
         let (server, referee, time) = (&self.server, &mut self.referee, self.time);
         self.pods.iter_mut().for_each(|pod| pod.note_deletion(server));
         referee.by_hand.retain_mut(|person| {
-            let claim = server.claims.get(&person.id).filter(|claim| claim.released.is_none());
+            let claim = server.claims.get(&person.id).filter(|claim| claim.release.is_none());
             let status = claim.map(|claim| &claim.status);
             status.map(|it| person.follow(it.is_granted(), it.lease_milliseconds.unwrap_or(0), time)).is_some()
         });
@@ -168,6 +178,8 @@ impl World {
         let count = |mode| working.clone().filter(|(_, it)| *it == mode).count();
         let (exclusive, shared) = (count(Mode::Exclusive), count(Mode::Shared));
         let fit = exclusive <= referee.room && (exclusive == 0 || shared == 0);
+        let standing = referee.standing.as_ref().filter(|standing| time < standing.works_until);
+        let fit = fit && (standing.is_none() || exclusive + shared == 1);
         assert!(fit, "P1: these overlap: {:?}", working.collect::<Vec<_>>());
 
         // Whoever is at work and not in a ledger that grants would overlap with the next to come.
@@ -178,8 +190,9 @@ impl World {
                 assert!(is_named, "P1: {id} is at work, and the ledger has let it go");
             }
         }
-        if let Some(run) = clients.clone().find(|client| !client.is_script()).filter(|_| self.store.keeps_its_data) {
-            let is_guarded = self.store.owner(time).is_some_and(|owner| owner != OUTSIDER);
+        for run in clients.filter(|client| !client.is_script() && self.store.keeps_its_data) {
+            let key = self.grant_of(run).map_or(self.store.in_use, |grant| grant.key);
+            let is_guarded = self.store.owner_of(key, time).is_some_and(|owner| owner != OUTSIDER);
             assert!(is_guarded, "P2: {} is at work, and the key is not ours", run.uid);
         }
     }
@@ -195,18 +208,20 @@ impl World {
         }
     }
 
+    /// A token alone names no grant: with the lock replaced, the store wiped and a clock behind, it may come again.
+    fn grant_of(&self, client: &Client) -> Option<&Grant> {
+        let mut grants = self.referee.grants.iter();
+        grants.rfind(|it| Some(it.token) == client.token() && it.claim_uid.as_ref() == Some(&client.uid))
+    }
+
     fn check_start(&self, index: usize) {
         let client = &self.clients[index];
-        // A token alone names no grant: with the lock replaced, the store wiped and a clock behind, it may come again.
-        let grant_of = |client: &Client| {
-            let mut grants = self.referee.grants.iter();
-            grants.rfind(|it| Some(it.token) == client.token() && it.claim_uid.as_ref() == Some(&client.uid))
-        };
-        let grant =
-            grant_of(client).unwrap_or_else(|| panic!("P3: {} starts with a token that is not its own", client.uid));
+        let grant = self
+            .grant_of(client)
+            .unwrap_or_else(|| panic!("P3: {} starts with a token that is not its own", client.uid));
         let rivals = self.clients.iter().filter(|it| it.uid != client.uid && it.spec.once.is_some());
         for rival in rivals.filter(|rival| rival.spec.once == client.spec.once) {
-            let Some(earlier) = grant_of(rival).filter(|it| it.lock_uid == grant.lock_uid) else { continue };
+            let Some(earlier) = self.grant_of(rival) else { continue };
             let is_done = rival.has_reported_success && !self.referee.forgotten.contains(&earlier.token);
             let is_repeated = is_done && earlier.token < grant.token || rival.is_working(self.time);
             assert!(!is_repeated || !client.is_working(self.time), "once: {} repeats {}", client.uid, rival.uid);
@@ -216,12 +231,15 @@ impl World {
     /// P3, and the limits as they stand at this grant.
     fn check_grant(&self, holder: &Holder, lock: &Lock, after: &Ledger) {
         let has_true_clocks = self.has_true_clocks();
-        let is_remembered = |it: &&Grant| it.lock_uid == lock.uid || self.store.keeps_its_data || has_true_clocks;
+        let is_in_store = |it: &Grant| self.store.keeps_its_data && it.key == key_of(lock);
+        let is_remembered = |it: &&Grant| it.lock_uid == lock.uid || is_in_store(it) || has_true_clocks;
         let highest = self.referee.grants.iter().filter(is_remembered).map(|grant| grant.token).max();
         assert!(Some(holder.fencing_token) > highest, "P3: token {} comes after {highest:?}", holder.fencing_token);
 
         let room = lock.spec.as_ref().unwrap().holder_policy.max_holders as usize;
-        assert!(holder.mode == Mode::Shared || after.holders.len() <= room, "P1: {} exceeds maxHolders", holder.name);
+        let is_uncapped = holder.mode == Mode::Shared && room == 1;
+        assert!(is_uncapped || after.holders.len() <= room, "P1: {} exceeds maxHolders", holder.name);
+        assert!(!lock.is_moving(), "{} is granted a key that the spec no longer names", holder.name);
         assert!(!lock.is_deleting, "{} is granted a lock that is being deleted", holder.name);
     }
 
@@ -235,7 +253,7 @@ impl World {
             let Some(grant) = self.referee.grants.iter().find(is_its).filter(is_dated) else { continue };
             let has_held_for = |limit: i32| self.time - grant.decided >= at_least(i64::from(limit) * 1000);
             let is_forced = holder.claim_uid.as_ref().is_some_and(|uid| self.referee.excused.contains(uid));
-            match after.holders.iter().find(|later| later.claim_uid == holder.claim_uid) {
+            match after.holders.iter().find(|later| names(later, id_of(holder))) {
                 None if !is_forced => {
                     assert!(
                         policy.min_hold_seconds.is_none_or(has_held_for) || lock.is_deleting,
@@ -264,15 +282,26 @@ impl World {
         let is_known = |version| server.time_of(version) < flight.sent.saturating_sub(1);
         // A hand-written claim that lost its hold to a fault goes first.
         let has_held = is_in(&lock.ledger, &granted.uid) || granted.status.fencing_token.is_some();
-        if has_held || !flight.is_informed || !is_known(server.origins[&granted.uid].1) {
+        // A standing holder's place is from the edit that named it, which is before its claim was filed.
+        if has_held || granted.is_standing() || !flight.is_informed || !is_known(server.origins[&granted.uid].1) {
             return 0;
         }
         let rank = |claim: &Claim| (Reverse(claim.spec.priority), server.origins[&claim.uid].0);
         let waiters = server.claims.values().filter(|claim| {
-            let is_out = claim.released.is_some() || claim.forced_by.is_some() || claim.status.is_ended();
+            let is_out = claim.release.is_some()
+                || claim.forget.is_some()
+                || claim.forced_by.is_some()
+                || claim.status.is_ended();
             let is_done = |id| lock.ledger.completed.iter().chain(&after.completed).any(|done| &done.id == id);
             let is_holding = is_in(&lock.ledger, &claim.uid) || is_in(after, &claim.uid);
-            !(is_out || is_holding || claim.spec.once.as_ref().is_some_and(is_done))
+            let place =
+                lock.ledger.standing.as_ref().filter(|place| !place.ended && after.standing.as_ref() == Some(place));
+            let is_in_place = place
+                .is_some_and(|place| claim.spec.holder.as_ref() == Some(&place.holder) && claim.spec.priority == 0);
+            !(is_out
+                || is_holding
+                || claim.is_standing() && !is_in_place
+                || claim.spec.once.as_ref().is_some_and(is_done))
                 && is_known(server.origins[&claim.uid].1)
                 && self.is_alive(claim, flight)
                 && self.has_known_place(claim)
@@ -286,15 +315,16 @@ impl World {
     fn has_known_place(&self, claim: &Claim) -> bool {
         let (created, edited) = self.server.origins[&claim.uid];
         let saw_it_come = |operator: &Operator| operator.listed.is_some_and(|at| at < self.server.time_of(created));
-        claim.created_version.is_some() || created == edited || self.operators.iter().all(saw_it_come)
+        claim.ticket.is_some() || created == edited || self.operators.iter().all(saw_it_come)
     }
 
     fn is_alive(&self, claim: &Claim, flight: &Flight) -> bool {
         match (claim.spec.keep_alive, &claim.spec.pod) {
-            (KeepAlive::Heartbeat, _) => self.clients.iter().filter(|client| client.uid == claim.uid).all(|client| {
-                let is_recent = self.time - client.last_beat < self.referee.shortest_lease * 9 / 10;
-                is_recent && (self.has_true_clocks() || client.last_beat > flight.listed)
-            }),
+            (KeepAlive::Heartbeat, _) => self
+                .clients
+                .iter()
+                .filter(|client| client.uid == claim.uid)
+                .all(|client| self.time - client.last_beat < self.referee.shortest_lease * 9 / 10),
             (_, Some(pod)) => self.server.pods.get(&pod.uid).is_some_and(|pod| {
                 let is_waiting = pod.is_labelled && !pod.is_deleting && pod.progress == Progress::HeldBack;
                 is_waiting && self.server.time_of(pod.version) + 1 < flight.sent
@@ -306,5 +336,13 @@ impl World {
 
 /// Whether this is its claim's UID, its pod's, or the name of a standing holder.
 fn names(holder: &Holder, id: &str) -> bool {
-    holder.claim_uid.as_deref().unwrap_or(&holder.name) == id || holder.pod_uid.as_deref() == Some(id)
+    id_of(holder) == id || holder.pod_uid.as_deref() == Some(id)
+}
+
+fn id_of(holder: &Holder) -> &str {
+    holder.claim_uid.as_ref().filter(|_| holder.kind() != HolderKind::Standing).unwrap_or(&holder.name)
+}
+
+fn key_of(lock: &Lock) -> usize {
+    key_index(lock.location().unwrap())
 }

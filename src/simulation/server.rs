@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Clock, Millis,
+    Millis,
     trace::{Brief, Trace},
 };
 use crate::{
-    api::{DistributedLockSpec, Ledger, LockClaimSpec},
-    arbiter::{Action, Claim, ClaimChange, ClaimWrite, Event, Lock, Pod, PodChange, PodWrite, Progress, Source},
+    api::{Completion, DistributedLockSpec, LockClaimSpec, standing_claim_name},
+    arbiter::{ApiCall, ApiReply, Claim, Event, Lock},
+    pods::{Pod, PodCall, PodEvent, PodReply, Progress},
+    reconciler::Input,
 };
+
+const NAME: &str = "lock";
 
 /// The UID of a lock that is created before anything else.
 pub const FIRST_LOCK: &str = "lock-0";
@@ -32,7 +36,9 @@ pub struct Server {
     written: Vec<Millis>,
     /// The versions at which each claim was created, and last written by anyone but an operator.
     pub origins: BTreeMap<String, (i64, i64)>,
-    pub feeds: [Vec<(Millis, Event)>; 3],
+    pub feeds: [Vec<(Millis, Input)>; 3],
+    /// The copy of the `once` IDs, which outlives the lock.
+    saved_ids: Vec<Completion>,
 }
 
 impl Server {
@@ -48,6 +54,7 @@ impl Server {
             written: Vec::new(),
             origins: BTreeMap::new(),
             feeds: Default::default(),
+            saved_ids: Vec::new(),
         }
     }
 
@@ -60,37 +67,29 @@ impl Server {
     }
 
     pub fn create_lock(&mut self, spec: DistributedLockSpec) {
-        self.lock = Some(Lock {
-            uid: format!("lock-{}", self.version()),
-            version: 0,
-            generation: 1,
-            is_deleting: false,
-            has_finalizer: false,
-            other_finalizers: Vec::new(),
-            spec: Some(spec),
-            key: Some("key".into()),
-            ledger: Ledger::default(),
-        });
+        let uid = format!("lock-{}", self.version());
+        self.lock = Some(Lock { name: NAME.into(), uid, generation: 1, spec: Some(spec), ..Default::default() });
         self.change_lock(|_| {});
     }
 
     pub fn change_lock(&mut self, change: impl FnOnce(&mut Lock)) {
         let Some(lock) = &mut self.lock else { return };
         change(lock);
+        lock.wanted_location = lock.spec.as_ref().map(DistributedLockSpec::location);
         self.written.push(self.time);
         lock.version = self.written.len() as i64;
         self.trace.note(self.time, format_args!("    {}", Brief(&*lock)));
         let event = if lock.is_deleting && !lock.has_finalizer {
-            Event::LockGone { version: self.lock.take().unwrap().version }
+            Event::LockDeleted { version: self.lock.take().unwrap().version }
         } else {
-            Event::Lock(lock.clone().into(), Source::Watch)
+            Event::LockChanged(lock.clone().into())
         };
-        self.feeds[LOCKS].push((self.time, event));
+        self.feeds[LOCKS].push((self.time, Input::Arbiter(event)));
     }
 
     /// Returns its UID. UIDs sort against the order of creation, so that no test passes by their order.
     pub fn create_claim(&mut self, name: &str, spec: LockClaimSpec, first: impl FnOnce(&mut Claim)) -> String {
-        let uid = format!("claim-{}", 999 - self.origins.len());
+        let uid = format!("claim-{}", 9999 - self.origins.len());
         self.claims.insert(uid.clone(), Claim { name: name.into(), uid: uid.clone(), spec, ..Default::default() });
         self.origins.insert(uid.clone(), (self.version() + 1, 0));
         self.change_claim(&uid, first);
@@ -112,8 +111,8 @@ impl Server {
             claim.version = self.version();
             self.origins.get_mut(uid).unwrap().1 = claim.version;
             self.trace.note(self.time, format_args!("    {uid} is deleted"));
-            let events = [Event::Claim(claim.into(), Source::Watch), Event::ClaimGone { uid: uid.into() }];
-            self.feeds[CLAIMS].extend(events.map(|event| (self.time, event)));
+            let events = [Event::ClaimChanged(claim.into()), Event::ClaimDeleted { uid: uid.into() }];
+            self.feeds[CLAIMS].extend(events.map(|event| (self.time, Input::Arbiter(event))));
         }
     }
 
@@ -126,10 +125,10 @@ impl Server {
         self.trace.note(self.time, format_args!("    {}", Brief(&*pod)));
         // To a filtered watch, removing the label is a deletion of the pod as it was.
         if pod.is_labelled {
-            self.feeds[PODS].push((self.time, Event::Pod(pod.clone().into(), Source::Watch)));
+            self.feeds[PODS].push((self.time, Input::Pods(PodEvent::Changed(pod.clone().into()))));
         } else if before.is_labelled {
-            let events = [Event::Pod(before.into(), Source::Watch), Event::PodUnlisted { uid: uid.into() }];
-            self.feeds[PODS].extend(events.map(|event| (self.time, event)));
+            let events = [PodEvent::Changed(before.into()), PodEvent::Unlisted { uid: uid.into() }];
+            self.feeds[PODS].extend(events.map(|event| (self.time, Input::Pods(event))));
         }
     }
 
@@ -145,58 +144,90 @@ impl Server {
         if is_forced || pod.node.is_none() {
             self.pods.remove(uid);
             self.trace.note(self.time, format_args!("    {uid} is gone"));
-            self.feeds[PODS].extend(pod.is_labelled.then(|| (self.time, Event::PodUnlisted { uid: uid.into() })));
+            self.feeds[PODS]
+                .extend(pod.is_labelled.then(|| (self.time, Input::Pods(PodEvent::Unlisted { uid: uid.into() }))));
         }
         Some(pod)
     }
 
     /// What a watch delivers when it starts or starts afresh.
-    pub fn list(&self, feed: usize) -> Vec<Event> {
+    pub fn list(&self, feed: usize) -> Input {
         match feed {
-            LOCKS if self.lock.is_none() => vec![Event::LockGone { version: i64::MAX }],
-            LOCKS => vec![self.read_lock()],
-            CLAIMS => self.list_claims(false),
-            _ => {
-                let pods = self.pods.values().filter(|pod| pod.is_labelled);
-                let listed = Event::PodsListed { uids: pods.clone().map(|pod| pod.uid.clone()).collect() };
-                pods.map(|pod| Event::Pod(pod.clone().into(), Source::Watch)).chain([listed]).collect()
-            }
+            LOCKS => Input::Arbiter(Event::LockListed(self.read_lock())),
+            CLAIMS => Input::Arbiter(Event::ClaimsListed(self.claims.values().cloned().collect())),
+            _ => Input::Pods(PodEvent::Listed(self.pods.values().filter(|pod| pod.is_labelled).cloned().collect())),
         }
     }
 
-    /// `version` is that of the lock on which the action was decided.
-    pub fn apply(&mut self, action: Action, version: Option<i64>) -> Vec<Event> {
-        let is_current = self.lock.as_ref().map(|lock| lock.version) == version;
-        match action {
-            Action::Swap(_) if !is_current => return vec![Event::SwapRefused, self.read_lock()],
-            Action::Swap(ledger) => self.change_lock(|lock| lock.ledger = *ledger),
-            Action::SetFinalizer(on) if is_current => {
-                self.change_lock(|lock| lock.has_finalizer = on);
-                return self.list(LOCKS);
+    pub fn apply(&mut self, call: ApiCall) -> ApiReply {
+        let stored_version = self.lock.as_ref().map(|lock| lock.version);
+        match call {
+            ApiCall::Swap { version, .. } | ApiCall::SetFinalizer { version, .. }
+                if stored_version != Some(version) =>
+            {
+                return ApiReply::Conflict(self.read_lock());
             }
-            Action::Survey => return self.list_claims(true),
-            Action::ReadClaim(claim) => return vec![self.read_claim(&claim.uid)],
-            Action::ReadPod(pod) => return vec![self.read_pod(&pod.uid)],
-            Action::WriteClaims(writes) => return writes.into_iter().map(|write| self.write_claim(write)).collect(),
-            Action::WritePods(writes) => return writes.into_iter().map(|write| self.write_pod(write)).collect(),
-            Action::FileClaim(spec) => {
-                let name = spec.pod.as_ref().unwrap().uid.clone();
-                let filed = self.claims.values().find(|claim| claim.name == name).map(|claim| claim.uid.clone());
-                let uid = filed.unwrap_or_else(|| self.create_claim(&name, *spec, |_| {}));
-                return vec![self.read_claim(&uid)];
+            ApiCall::Swap { ledger, .. } => self.change_lock(|lock| lock.ledger = *ledger),
+            ApiCall::SetFinalizer { is_set, .. } => self.change_lock(|lock| lock.has_finalizer = is_set),
+            ApiCall::ReadLock => {}
+            ApiCall::ListClaims => return ApiReply::Claims(self.claims.values().cloned().collect()),
+            ApiCall::ReadClaim(claim) => return ApiReply::Claim(self.read_claim(&claim.uid)),
+            ApiCall::Answer { claim, status, only_at_version } => {
+                let is_next = |stored: &Claim| {
+                    stored.status.revision + 1 == status.revision
+                        && only_at_version.is_none_or(|it| it == stored.version)
+                };
+                if self.claims.get(&claim.uid).is_some_and(is_next) {
+                    self.store_claim(&claim.uid, |claim| claim.status = *status);
+                }
+                return ApiReply::Claim(self.read_claim(&claim.uid));
             }
-            _ => {}
+            ApiCall::DeleteClaim(claim) => {
+                self.delete_claim(&claim.uid);
+                return ApiReply::Claim(None);
+            }
+            ApiCall::FileStandingClaim { spec, ticket } => {
+                return ApiReply::Claim(Some(self.file_claim(&standing_claim_name(NAME), *spec, Some(ticket))));
+            }
+            ApiCall::LoadOnceIds => return ApiReply::OnceIds(self.saved_ids.clone()),
+            ApiCall::SaveOnceIds { lock_uid } => {
+                let Some(lock) = self.lock.as_ref().filter(|lock| lock.uid == lock_uid && lock.ledger.initialized)
+                else {
+                    return ApiReply::Conflict(self.read_lock());
+                };
+                self.saved_ids.clone_from(&lock.ledger.completed);
+                return ApiReply::OnceIds(self.saved_ids.clone());
+            }
         }
-        vec![self.read_lock()]
+        ApiReply::Lock(self.read_lock())
     }
 
-    fn list_claims(&self, is_survey: bool) -> Vec<Event> {
-        let listed = Event::ClaimsListed { uids: self.claims.keys().cloned().collect(), is_survey };
-        let claims = self.claims.values().map(|claim| {
-            let written = self.time_of(self.origins[&claim.uid].1) / 1000 * 1000;
-            Claim { last_written: (!is_survey).then(|| Clock::TRUE.wall(written)), ..claim.clone() }
-        });
-        claims.map(|claim| Event::Claim(claim.into(), Source::Read)).chain([listed]).collect()
+    pub fn apply_to_pod(&mut self, call: PodCall) -> PodReply {
+        let uid = call.pod().uid.clone();
+        match call {
+            PodCall::Read(_) => {}
+            PodCall::FileClaim(_, spec) => return PodReply::Filed(self.file_claim(&uid, *spec, None)),
+            PodCall::Admit(_, token) => self.change_pod(&uid, |pod| {
+                pod.token = Some(token);
+                if std::mem::take(&mut pod.is_gated) {
+                    pod.progress = Progress::AtWork;
+                }
+            }),
+            PodCall::MarkReleased(_) => self.change_pod(&uid, |pod| pod.is_marked_released = true),
+            PodCall::Delete { version, .. } => {
+                if let Some(stored) = self.pods.get(&uid).filter(|stored| stored.version == version) {
+                    assert!(stored.is_labelled, "P7: {uid} was deleted though it lacks the label");
+                    return PodReply::Pod(self.delete_pod(&uid, false).map(Box::new));
+                }
+            }
+        }
+        PodReply::Pod(self.pods.get(&uid).cloned().map(Box::new))
+    }
+
+    fn file_claim(&mut self, name: &str, spec: LockClaimSpec, ticket: Option<i64>) -> Box<Claim> {
+        let filed = self.claims.values().find(|claim| claim.name == name).map(|claim| claim.uid.clone());
+        let uid = filed.unwrap_or_else(|| self.create_claim(name, spec, |claim| claim.ticket = ticket));
+        self.read_claim(&uid).unwrap()
     }
 
     fn store_claim(&mut self, uid: &str, change: impl FnOnce(&mut Claim)) -> bool {
@@ -205,53 +236,15 @@ impl Server {
         self.written.push(self.time);
         claim.version = self.written.len() as i64;
         self.trace.note(self.time, format_args!("    {}", Brief(&*claim)));
-        self.feeds[CLAIMS].push((self.time, Event::Claim(claim.clone().into(), Source::Watch)));
+        self.feeds[CLAIMS].push((self.time, Input::Arbiter(Event::ClaimChanged(claim.clone().into()))));
         true
     }
 
-    fn write_claim(&mut self, ClaimWrite { claim, seen_version, change }: ClaimWrite) -> Event {
-        match (change, self.claims.get(&claim.uid)) {
-            (ClaimChange::Delete, _) => self.delete_claim(&claim.uid),
-            (ClaimChange::Answer { status, is_pinned }, Some(stored))
-                if stored.status.revision + 1 == status.revision && (!is_pinned || stored.version == seen_version) =>
-            {
-                self.store_claim(&claim.uid, |claim| claim.status = status);
-            }
-            _ => {}
-        }
-        self.read_claim(&claim.uid)
+    fn read_lock(&self) -> Option<Box<Lock>> {
+        self.lock.clone().map(Box::new)
     }
 
-    fn write_pod(&mut self, PodWrite { pod, seen_version, change }: PodWrite) -> Event {
-        match change {
-            PodChange::Admit(token) => self.change_pod(&pod.uid, |pod| {
-                pod.token = Some(token);
-                if std::mem::take(&mut pod.is_gated) {
-                    pod.progress = Progress::AtWork;
-                }
-            }),
-            PodChange::MarkReleased => self.change_pod(&pod.uid, |pod| pod.is_marked_released = true),
-            PodChange::Delete(_) => {
-                if let Some(stored) = self.pods.get(&pod.uid).filter(|stored| stored.version == seen_version) {
-                    assert!(stored.is_labelled, "P7: {} was deleted though it lacks the label", pod.uid);
-                    return Event::Pod(self.delete_pod(&pod.uid, false).unwrap().into(), Source::Read);
-                }
-            }
-        }
-        self.read_pod(&pod.uid)
-    }
-
-    fn read_lock(&self) -> Event {
-        self.lock.clone().map_or(Event::NoLock, |lock| Event::Lock(lock.into(), Source::Read))
-    }
-
-    fn read_claim(&self, uid: &str) -> Event {
-        let claim = self.claims.get(uid).cloned();
-        claim.map_or_else(|| Event::ClaimGone { uid: uid.into() }, |claim| Event::Claim(claim.into(), Source::Read))
-    }
-
-    fn read_pod(&self, uid: &str) -> Event {
-        let pod = self.pods.get(uid).cloned();
-        pod.map_or_else(|| Event::PodGone { uid: uid.into() }, |pod| Event::Pod(pod.into(), Source::Read))
+    fn read_claim(&self, uid: &str) -> Option<Box<Claim>> {
+        self.claims.get(uid).cloned().map(Box::new)
     }
 }

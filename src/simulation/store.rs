@@ -1,11 +1,12 @@
-//! A store with one key that expires.
+//! A store with two keys that expire, so that a lock can move from one to the other.
 
 use std::time::Duration;
 
 use super::{FOREVER, Millis};
 use crate::{
-    api::{FencingToken, Guarantee, Tenure, condition::Fault},
-    arbiter::{Call, Reply},
+    api::Occupant,
+    api::{FencingToken, Guarantee, Location, StoreStatus, Tenure, condition::Fault},
+    arbiter::{StoreCall, StoreReply},
 };
 
 pub const OUTSIDER: &str = "outsider";
@@ -21,8 +22,22 @@ pub struct Store {
     pub mints: Mints,
     pub keeps_its_data: bool,
     pub renewals: usize,
-    key: Option<(String, Millis)>,
+    /// It is down whenever the API server is.
+    pub is_in_api_server: bool,
+    /// The key that the lock uses now, and that outsiders therefore contend for.
+    pub in_use: usize,
+    keys: [Key; 2],
+}
+
+#[derive(Default)]
+struct Key {
+    /// With when it expires.
+    owner: Option<(String, Millis)>,
     counter: i64,
+}
+
+pub fn key_index(location: &Location) -> usize {
+    usize::from(location.key.is_some())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,76 +57,92 @@ impl Default for Store {
             mints: Mints::Work,
             keeps_its_data: true,
             renewals: 0,
-            key: None,
-            counter: 0,
+            is_in_api_server: false,
+            in_use: 0,
+            keys: Default::default(),
         }
     }
 }
 
 impl Store {
     pub fn owner(&self, time: Millis) -> Option<&str> {
-        self.key.as_ref().filter(|(_, expiry)| time < *expiry).map(|(owner, _)| owner.as_str())
+        self.owner_of(self.in_use, time)
+    }
+
+    pub fn owner_of(&self, key: usize, time: Millis) -> Option<&str> {
+        self.keys[key].owner.as_ref().filter(|(_, expiry)| time < *expiry).map(|(owner, _)| owner.as_str())
     }
 
     pub fn flush(&mut self) {
-        (self.key, self.counter, self.keeps_its_data) = (None, 0, false);
+        self.keys = Default::default();
+        self.keeps_its_data = false;
     }
 
     /// As ZooKeeper does at a restart, which gives each session its full time again.
     pub fn prolong(&mut self, until: Millis) {
-        self.key.iter_mut().for_each(|(_, expiry)| *expiry = until);
+        if let Some((_, expiry)) = &mut self.keys[self.in_use].owner {
+            *expiry = until;
+        }
     }
 
     pub fn outsider_tries(&mut self, time: Millis, hold: Millis) -> bool {
         let is_free = self.owner(time).is_none();
         if is_free {
-            self.key = Some((OUTSIDER.into(), time + hold));
+            self.keys[self.in_use].owner = Some((OUTSIDER.into(), time + hold));
         }
         is_free
     }
 
-    pub fn apply(&mut self, call: &Call, time: Millis) -> Reply {
-        let is_free = self.owner(time).is_none();
-        let owner = self.key.as_ref().filter(|_| !is_free || self.is_lenient).map(|(owner, _)| owner);
+    pub fn apply(&mut self, call: &StoreCall, key: usize, time: Millis) -> StoreReply {
+        let is_free = self.owner_of(key, time).is_none();
+        let owner = self.keys[key].owner.as_ref().filter(|_| !is_free || self.is_lenient).map(|(owner, _)| owner);
         let owns = |tenure: &Tenure| owner == Some(&tenure.id);
         match call {
-            Call::Inspect(tenure) => {
-                let is_ours = tenure.as_ref().is_some_and(owns);
-                let is_elsewhere = !is_free && !is_ours;
-                Reply::Inspected { is_ours, is_elsewhere, guarantee: Guarantee::BestEffort, table: None, warning: None }
+            StoreCall::Inspect(tenure) => {
+                let occupant = match tenure {
+                    Some(tenure) if owns(tenure) => Occupant::Us,
+                    _ if is_free => Occupant::Nobody,
+                    _ => Occupant::Other,
+                };
+                let guarantee = Guarantee::BestEffort;
+                let status = StoreStatus { guarantee, table: None, effective_lease_milliseconds: None, warning: None };
+                StoreReply::Inspected { occupant, status }
             }
-            Call::Acquire(tenure) if is_free || owns(tenure) => self.keep(tenure, time, None),
-            Call::Acquire(_) => {
+            StoreCall::Acquire(tenure) if is_free || owns(tenure) => self.keep(tenure, key, time, None),
+            StoreCall::Acquire(_) => {
                 // A store that pushes tells of the key's end then, and a release goes unnoticed for at most this long.
-                let left = self.key.as_ref().map_or(0, |(_, expiry)| expiry - time);
-                Reply::Busy { retry_in: Duration::from_millis(left.min(500)) }
+                let left = self.keys[key].owner.as_ref().map_or(0, |(_, expiry)| expiry - time);
+                StoreReply::Busy { retry_in: Duration::from_millis(left.min(500)) }
             }
-            Call::Renew(tenure) if owns(tenure) => self.keep(tenure, time, None),
-            Call::Mint(tenure, floor) if owns(tenure) => match self.mints {
+            StoreCall::Renew(tenure) if owns(tenure) => self.keep(tenure, key, time, None),
+            StoreCall::Mint(tenure, floor) if owns(tenure) => match self.mints {
                 Mints::Work => {
-                    self.counter = floor.0.max(self.counter + 1);
-                    self.keep(tenure, time, Some(FencingToken(self.counter)))
+                    let token = floor.0.max(self.keys[key].counter + 1);
+                    self.keys[key].counter = token;
+                    self.keep(tenure, key, time, Some(FencingToken(token)))
                 }
-                Mints::AreRefused => Reply::Failed(Fault::refused("the counter cannot be written")),
+                Mints::AreRefused => StoreReply::Failed(Fault::refused("the counter cannot be written")),
                 Mints::FindTheKeyEvicted => {
                     self.flush();
-                    Reply::Lost
+                    StoreReply::Lost
                 }
             },
-            Call::Renew(_) | Call::Mint(..) => Reply::Lost,
-            Call::Release(tenure) => {
+            StoreCall::Renew(_) | StoreCall::Mint(..) => StoreReply::Lost,
+            StoreCall::Release(tenure) => {
                 if owns(tenure) {
-                    self.key = None;
+                    self.keys[key].owner = None;
                 }
-                Reply::Released
+                StoreReply::Released
             }
         }
     }
 
-    fn keep(&mut self, tenure: &Tenure, time: Millis, token: Option<FencingToken>) -> Reply {
+    /// As the conformance suite demands of real stores, a renewal never shortens the key's life.
+    fn keep(&mut self, tenure: &Tenure, key: usize, time: Millis, token: Option<FencingToken>) -> StoreReply {
         let valid_for = self.clamp.min(tenure.lease().millis() as Millis);
-        self.key = Some((tenure.id.clone(), time + valid_for));
+        let earlier = self.keys[key].owner.take().map_or(0, |(_, expiry)| expiry);
+        self.keys[key].owner = Some((tenure.id.clone(), earlier.max(time + valid_for)));
         self.renewals += 1;
-        Reply::Held { valid_for: Duration::from_millis(valid_for), token }
+        StoreReply::Held { valid_for: Duration::from_millis(valid_for), token }
     }
 }

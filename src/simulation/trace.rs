@@ -5,7 +5,9 @@ use std::fmt;
 use super::Millis;
 use crate::{
     api::condition::Condition,
-    arbiter::{Action, Call, Claim, Lock, Pod, Reply},
+    arbiter::{ApiCall, Claim, Lock, StoreCall, StoreReply},
+    pods::Pod,
+    reconciler::Call,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +54,9 @@ impl fmt::Display for Brief<'_, Claim> {
         field(f, "echo", status.heartbeat.as_ref())?;
         field(f, "lease", status.lease_milliseconds)?;
         field(f, "token", status.fencing_token.map(|token| token.to_string()).as_deref().map(tail))?;
-        field(f, "released", self.0.released.as_ref())?;
+        field(f, "silent-after", status.silent_after.as_ref())?;
+        field(f, "lock", status.lock_uid.as_ref())?;
+        flags(f, [("released", self.0.release.is_some()), ("unconfirmed", self.0.is_unconfirmed)])?;
         flags(f, [("ended", status.is_ended()), ("forced", self.0.forced_by.is_some())])
     }
 }
@@ -67,29 +71,30 @@ impl fmt::Display for Brief<'_, Pod> {
     }
 }
 
-impl fmt::Display for Brief<'_, Action> {
+impl fmt::Display for Brief<'_, Call> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Action::Swap(_) => write!(f, "Swap"),
-            Action::FileClaim(_) => write!(f, "FileClaim"),
-            Action::ReadClaim(it) | Action::ReadPod(it) => write!(f, "Read {}", it.uid),
-            Action::WriteClaims(writes) => writes.iter().try_for_each(|write| write!(f, "Write {} ", write.claim.uid)),
-            Action::WritePods(writes) => writes.iter().try_for_each(|it| write!(f, "{:?} {} ", it.change, it.pod.uid)),
-            Action::Store(Call::Inspect(_)) => write!(f, "Inspect"),
-            Action::Store(Call::Acquire(tenure)) => write!(f, "Acquire {}", tail(&tenure.id)),
-            Action::Store(Call::Renew(tenure)) => write!(f, "Renew {}", tail(&tenure.id)),
-            Action::Store(Call::Mint(tenure, _)) => write!(f, "Mint {}", tail(&tenure.id)),
-            Action::Store(Call::Release(tenure)) => write!(f, "Release {}", tail(&tenure.id)),
-            other => write!(f, "{other:?}"),
+            Call::Api(
+                call @ (ApiCall::ReadClaim(claim) | ApiCall::DeleteClaim(claim) | ApiCall::Answer { claim, .. }),
+            ) => {
+                write!(f, "{} {}", call.name(), claim.uid)
+            }
+            Call::Api(call) => write!(f, "{}", call.name()),
+            Call::Pod(call) => write!(f, "{} {}", call.name(), call.pod().uid),
+            Call::Store(StoreCall::Inspect(_)) => write!(f, "Inspect"),
+            Call::Store(StoreCall::Acquire(tenure)) => write!(f, "Acquire {}", tail(&tenure.id)),
+            Call::Store(StoreCall::Renew(tenure)) => write!(f, "Renew {}", tail(&tenure.id)),
+            Call::Store(StoreCall::Mint(tenure, _)) => write!(f, "Mint {}", tail(&tenure.id)),
+            Call::Store(StoreCall::Release(tenure)) => write!(f, "Release {}", tail(&tenure.id)),
         }
     }
 }
 
-impl fmt::Display for Brief<'_, Reply> {
+impl fmt::Display for Brief<'_, StoreReply> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Reply::Inspected { is_ours, is_elsewhere, .. } => write!(f, "ours={is_ours} elsewhere={is_elsewhere}"),
-            Reply::Held { valid_for, .. } => write!(f, "held for {valid_for:?}"),
+            StoreReply::Inspected { occupant, .. } => write!(f, "{occupant:?}"),
+            StoreReply::Held { valid_for, .. } => write!(f, "held for {valid_for:?}"),
             other => write!(f, "{other:?}"),
         }
     }

@@ -59,7 +59,7 @@ spec:
               backend:
                 default:
                   kubernetes: {}
-                description: "The store that holds the lock: exactly one. Addresses and credentials may change on a live lock; the kind of store, its recipe and its table may not."
+                description: "The store that holds the lock: exactly one. A new address or password applies at once. A new kind of store, recipe or table pauses grants, and applies once the present holders have ended."
                 properties:
                   kubernetes:
                     description: >-
@@ -381,26 +381,20 @@ spec:
                         type: object
                       recipe:
                         default: UniqueRow
-                        description: "`UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. Cannot change."
+                        description: "`UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction."
                         enum:
                         - UniqueRow
                         - Optimistic
                         - Pessimistic
                         type: string
-                        x-kubernetes-validations:
-                        - message: recipe cannot change; delete the lock and create it again
-                          rule: self == oldSelf
                       table:
                         default: distributed_lock
                         description: >-
                           The lock table, as `table` or `schema.table`. It is created if it is missing,
-                          and never altered. Cannot change.
+                          and never altered.
                         maxLength: 253
                         minLength: 1
                         type: string
-                        x-kubernetes-validations:
-                        - message: table cannot change; delete the lock and create it again
-                          rule: self == oldSelf
                       timeZone:
                         description: "The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC."
                         maxLength: 64
@@ -487,15 +481,12 @@ spec:
                         type: object
                       recipe:
                         default: EphemeralSequential
-                        description: "`EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry. Cannot change."
+                        description: "`EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry."
                         enum:
                         - EphemeralSequential
                         - Ephemeral
                         - PersistentSequential
                         type: string
-                        x-kubernetes-validations:
-                        - message: recipe cannot change; delete the lock and create it again
-                          rule: self == oldSelf
                       tls:
                         description: Connect over TLS with these certificates.
                         nullable: true
@@ -545,15 +536,10 @@ spec:
                     - message: set both username and passwordFrom, or neither
                       rule: has(self.username) == has(self.passwordFrom)
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
-                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`"
+                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`, and to move off the default Lease add `kubernetes: null`"
                   rule: "[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)"
-                - message: the kind of backend cannot change; delete the lock and create it again
-                  rule: >-
-                    has(self.kubernetes) == has(oldSelf.kubernetes) && has(self.redis) ==
-                    has(oldSelf.redis) && has(self.redlock) == has(oldSelf.redlock) && has(self.sql) ==
-                    has(oldSelf.sql) && has(self.memcached) == has(oldSelf.memcached) &&
-                    has(self.zookeeper) == has(oldSelf.zookeeper)
               holderPolicy:
                 default:
                   maxHolders: 1
@@ -561,9 +547,9 @@ spec:
                 properties:
                   holder:
                     description: >-
-                      A standing holder's name. It queues when this is applied, and holds until this
-                      field changes or goes, or the lock is deleted. The condition `Acquired` says when
-                      it holds.
+                      A standing holder's name. It queues when this is applied, and holds alone until
+                      this field changes or goes, or the lock is deleted. The condition `Acquired`
+                      says when it holds.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -580,8 +566,8 @@ spec:
                   maxHolders:
                     default: 1
                     description: >-
-                      How many Exclusive claims may hold at once. Above 1 the lock is a semaphore.
-                      Lowering it stops nobody.
+                      Above 1 the lock is a semaphore, and at most this many claims hold at once, in
+                      either mode. At 1, any number of Shared claims may. Lowering it stops nobody.
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
@@ -604,7 +590,8 @@ spec:
                 description: >-
                   The key, row, path or Lease name in the store, used exactly as given. Defaults
                   to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and
-                  `distlock:NAMESPACE:NAME` elsewhere. Cannot change.
+                  `distlock:NAMESPACE:NAME` elsewhere. Set it if an application shares the lock. A new
+                  key pauses grants, and applies once the present holders have ended.
                 maxLength: 1024
                 minLength: 1
                 nullable: true
@@ -620,11 +607,6 @@ spec:
                 type: integer
             type: object
             x-kubernetes-validations:
-            - fieldPath: .key
-              message: >-
-                key cannot be set, changed or removed on an existing lock; delete the lock and
-                create it again
-              rule: has(self.key) == has(oldSelf.key) && (!has(self.key) || self.key == oldSelf.key)
             - fieldPath: .key
               message: "with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"
               rule: "!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))"
@@ -650,8 +632,8 @@ spec:
                     type: string
                   leaseSeconds:
                     description: >-
-                      What each renewal asks of the store. Fixed, so that a late renewal never
-                      shortens the key's life.
+                      What each renewal asks of the store. It never falls, so that a late renewal
+                      cannot shorten the key's life.
                     format: int32
                     type: integer
                 required:
@@ -773,13 +755,11 @@ spec:
                       format: date-time
                       type: string
                     claim:
-                      description: The LockClaim's name. Absent for the standing holder.
+                      description: The LockClaim's name.
                       nullable: true
                       type: string
                     claimUID:
-                      description: >-
-                        The LockClaim's UID, which is the holder's identity. Absent for the standing
-                        holder.
+                      description: The LockClaim's UID, which is the holder's identity.
                       nullable: true
                       type: string
                     expiresAt:
@@ -886,6 +866,11 @@ spec:
                   - name
                   type: object
                 type: array
+              initialized:
+                description: >-
+                  True once the operator has taken over the holders and `once` IDs of any earlier
+                  lock of this name.
+                type: boolean
               key:
                 description: The key, row, path or Lease name in the store.
                 nullable: true
@@ -897,6 +882,12 @@ spec:
                 nullable: true
                 pattern: ^[0-9]{1,19}$
                 type: string
+              location:
+                description: >-
+                  Where that key is or was. After an edit to the spec's backend or key, present
+                  holders go on there.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 default: -1
                 description: >-
@@ -905,7 +896,9 @@ spec:
                 format: int64
                 type: integer
               standing:
-                description: The standing holder's place in the queue.
+                description: >-
+                  The standing holder's place in the queue, which it keeps even if its claim is
+                  deleted.
                 nullable: true
                 properties:
                   ended:
@@ -965,8 +958,8 @@ spec:
                     type: string
                   leaseSeconds:
                     description: >-
-                      What each renewal asks of the store. Fixed, so that a late renewal never
-                      shortens the key's life.
+                      What each renewal asks of the store. It never falls, so that a late renewal
+                      cannot shorten the key's life.
                     format: int32
                     type: integer
                 required:

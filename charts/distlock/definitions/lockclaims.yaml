@@ -196,8 +196,8 @@ spec:
                 type: string
               heartbeat:
                 description: >-
-                  The last heartbeat answered. While `Granted` is true, the hold lasts one lease
-                  from when it was sent.
+                  The last heartbeat answered; a waiter's are not. While `Granted` is true, the
+                  hold lasts one lease from when it was sent.
                 nullable: true
                 type: string
               leaseMilliseconds:
@@ -218,6 +218,12 @@ spec:
                   answer.
                 format: int64
                 type: integer
+              silentAfter:
+                description: >-
+                  The heartbeat after which this waiter was silent for a whole lease. It is
+                  skipped until it sends another.
+                nullable: true
+                type: string
               ticket:
                 description: "Its place in the queue among claims of equal priority: lower goes first."
                 format: int64

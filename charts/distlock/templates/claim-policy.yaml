@@ -22,12 +22,6 @@ spec:
         .namespace(request.namespace).name(variables.claim.spec.pod.name).check('delete').allowed()
       message: you may not delete the pod that this claim is for, so you may not change or delete its claim
       reason: Forbidden
-    - expression: >-
-        object == null || !object.metadata.?annotations[?'distlock.dev/assumed-stopped-by'].hasValue()
-        || oldObject != null && object.metadata.annotations[?'distlock.dev/released'].orValue('') == oldObject.metadata.uid
-        || authorizer.group('').resource('pods').namespace(request.namespace).check('delete').allowed()
-      message: you may not delete pods, so you may not speak for a holder whose claim is gone
-      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -15,9 +15,7 @@ pub use self::{memcached::*, redis::*, sql::*, zookeeper::*};
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(
     validation = Rule::new("[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)")
-        .message("set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`"),
-    validation = Rule::new("has(self.kubernetes) == has(oldSelf.kubernetes) && has(self.redis) == has(oldSelf.redis) && has(self.redlock) == has(oldSelf.redlock) && has(self.sql) == has(oldSelf.sql) && has(self.memcached) == has(oldSelf.memcached) && has(self.zookeeper) == has(oldSelf.zookeeper)")
-        .message("the kind of backend cannot change; delete the lock and create it again")
+        .message("set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`, and to move off the default Lease add `kubernetes: null`")
 )]
 pub struct Backend {
     /// A Lease in the lock's namespace, which client-go's leader election respects. Needs no other store.

@@ -20,10 +20,9 @@ pub struct SqlBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// The lock table, as `table` or `schema.table`. It is created if it is missing, and never altered. Cannot change.
+    /// The lock table, as `table` or `schema.table`. It is created if it is missing, and never altered.
     #[serde(default = "default_table")]
     #[schemars(length(min = 1, max = 253))]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("table cannot change; delete the lock and create it again"))]
     pub table: String,
 
     /// The table's column names, where they are not the default ones.
@@ -35,9 +34,8 @@ pub struct SqlBackend {
     #[schemars(length(max = 64), pattern(TIME_ZONE))]
     pub time_zone: Option<String>,
 
-    /// `UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. Cannot change.
+    /// `UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction.
     #[serde(default)]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("recipe cannot change; delete the lock and create it again"))]
     pub recipe: SqlRecipe,
 
     /// The password, from a Secret. It replaces one in the URL.

@@ -23,9 +23,8 @@ pub struct ZooKeeperBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// `EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry. Cannot change.
+    /// `EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry.
     #[serde(default)]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("recipe cannot change; delete the lock and create it again"))]
     pub recipe: ZooKeeperRecipe,
 
     /// The user to log in as, with `passwordFrom`.

@@ -167,7 +167,9 @@ impl LeaseHold {
     /// A Lease that still names us has had no other holder, however late we are.
     fn renewed(&self, known: Option<&Sighting>) -> Option<Lease> {
         let ours = known.filter(|_| self.occupant(known) == Occupant::Us)?;
-        Some(stamped(ours.lease.clone(), self.tenure.lease_seconds))
+        // The tenure's lease may have been raised by an operator that knows a later ledger than we do.
+        let stated = ours.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+        Some(stamped(ours.lease.clone(), self.tenure.lease_seconds.max(stated)))
     }
 }
 

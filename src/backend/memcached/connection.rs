@@ -22,6 +22,8 @@ pub struct Connection {
 pub struct Item {
     /// `None` if the value is too long or not text, and so nothing of ours.
     pub text: Option<String>,
+    /// Zero if it never expires.
+    pub time_left: Duration,
     cas: u64,
 }
 
@@ -56,7 +58,7 @@ impl Connection {
     }
 
     pub async fn get(&mut self, key: &Key) -> Result<Option<Item>, Failure> {
-        let reply = self.ask(&format!("mg {key} v c")).await?;
+        let reply = self.ask(&format!("mg {key} v c t")).await?;
         let (size, flags) = match reply.split(' ').collect::<Vec<_>>().as_slice() {
             ["EN", ..] => return Ok(None),
             ["VA", size, flags @ ..] => (size.parse::<u64>().map_err(|_| STRANGE)?, flags.to_vec()),
@@ -66,6 +68,8 @@ impl Connection {
         if cas == 0 {
             return Err(WITHOUT_CAS);
         }
+        let seconds_left = flags.iter().find_map(|flag| flag.strip_prefix('t')?.parse().ok());
+        let time_left = Duration::from_secs(seconds_left.unwrap_or(0));
         let mut value = (&mut self.stream).take(size);
         let mut bytes = Vec::new();
         if size <= MAX_TEXT_BYTES {
@@ -76,7 +80,7 @@ impl Connection {
         if !self.line().await?.is_empty() {
             return Err(STRANGE);
         }
-        Ok(Some(Item { text: String::from_utf8(bytes).ok().filter(|_| size <= MAX_TEXT_BYTES), cas }))
+        Ok(Some(Item { text: String::from_utf8(bytes).ok().filter(|_| size <= MAX_TEXT_BYTES), time_left, cas }))
     }
 
     /// Stores `value` if the key still holds `expected`, or still nothing. Says whether it did.

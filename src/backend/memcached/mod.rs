@@ -113,7 +113,8 @@ impl Owner {
 
     async fn renew(&self, connection: &mut Connection) -> Result<Renewal, Failure> {
         while let Some(item) = self.ours(connection).await? {
-            if connection.put(&self.key, &self.id, self.lease + CLOCK_LAG, Some(&item)).await? {
+            let lifetime = item.time_left.max(self.lease + CLOCK_LAG);
+            if connection.put(&self.key, &self.id, lifetime, Some(&item)).await? {
                 return Ok(Renewal::Held { valid_for: self.lease });
             }
         }

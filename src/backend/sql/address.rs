@@ -199,7 +199,7 @@ impl Login {
             .password(&self.password)
             .database(&self.database)
             .ssl_mode(if self.tls_mode == TlsMode::Require { MySqlSslMode::Required } else { MySqlSslMode::Disabled })
-            .enable_cleartext_plugin(self.tls_mode == TlsMode::Require)
+            .enable_cleartext_plugin(matches!(self.tls_mode, TlsMode::Require | TlsMode::Disable))
             .disable_statement_logging())
     }
 }

@@ -107,6 +107,7 @@ impl Hold for PinnedHold {
 
     async fn mint(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
         let Some(pin) = self.pin.as_ref().filter(|pin| !pin.requests.is_closed()) else { return Ok(Minting::Lost) };
+        self.handle.row(Caller::Owner).await?.layout.check_unambiguous()?;
         // On another connection: in the open transaction the counter would be rolled back with it.
         let token = match pin.layout.tokens {
             Some(_) => {

@@ -6,7 +6,10 @@ use kube::{
 };
 
 use crate::{
-    api::{DistributedLock, Holder, KeepAlive, Ledger, LockClaim, PastHold, annotation},
+    api::{
+        DistributedLock, Holder, KeepAlive, Ledger, LockClaim, PastHold, annotation, is_standing_claim,
+        standing_claim_name,
+    },
     cli::{Failure, exit, hints::Hints},
     client::Error,
     transport::{self, ApiError},
@@ -32,6 +35,9 @@ impl<'a> Case<'a> {
         let selector = claim.as_ref().map(|claim| format!("metadata.name={}", claim.spec.lock)).unwrap_or_default();
         let listed = transport::call(locks.list(&ListParams::default().fields(&selector))).await;
         let listed = listed.map_err(Error::of_listing)?.items;
+        if is_standing_claim(name) {
+            return Err(no_such_claim(name, is_forced, &listed, &hints));
+        }
         let held = listed.iter().find_map(|lock| {
             let mut holders = lock.status.as_ref()?.holders.iter();
             let is_same = |holder: &Holder| claim.as_ref().is_none_or(|claim| claim.metadata.uid == holder.claim_uid);
@@ -51,7 +57,12 @@ impl<'a> Case<'a> {
         let keep_alive = match (&self.claim, &self.holder) {
             (Some(claim), _) => {
                 let is_granted = claim.status.as_ref().is_some_and(|status| status.fencing_token.is_some());
-                if is_granted && claim.spec.ttl_seconds.is_some() { KeepAlive::Manual } else { claim.spec.keep_alive }
+                let is_confirmed = !claim.annotations().contains_key(annotation::UNCONFIRMED);
+                if is_granted && is_confirmed && claim.spec.ttl_seconds.is_some() {
+                    KeepAlive::Manual
+                } else {
+                    claim.spec.keep_alive
+                }
             }
             (None, holder) => holder.as_ref().map_or(KeepAlive::Manual, |holder| holder.keep_alive),
         };
@@ -96,9 +107,13 @@ impl<'a> Case<'a> {
 fn no_such_claim(name: &str, is_forced: bool, locks: &[DistributedLock], hints: &Hints) -> Failure {
     for lock in locks {
         let (lock, standing) = (lock.name_any(), lock.spec.holder_policy.holder.as_ref());
-        if let Some(holder) = standing.filter(|holder| holder.as_str() == name || lock == name) {
+        if let Some(holder) =
+            standing.filter(|holder| holder.as_str() == name || lock == name || standing_claim_name(&lock) == name)
+        {
             let patch = hints.drop_standing_holder(&lock);
-            let message = format!("{holder:?} is the standing holder of {lock:?}, and has no claim; end it with");
+            let message = format!(
+                "{holder:?} is the standing holder of {lock:?}, which only an edit of the lock ends; do that with"
+            );
             return Failure::new(exit::USAGE, format!("{message}\n  {patch}"));
         }
         if lock == name {

@@ -1,12 +1,13 @@
 //! `--force`: a person's order to a holder or a waiter.
 
 use futures::StreamExt;
+use kube::api::PatchParams;
 
 use super::{Release, case::Case};
 use crate::{
     api::{Ledger, LockClaim, annotation},
     cli::{Failure, OPERATOR_PATIENCE, exit, output::span, say},
-    client::{Obstacle, claim::send_messenger, lookup},
+    client::{Obstacle, lookup},
     transport,
 };
 
@@ -16,9 +17,10 @@ impl Release {
         let Some(holder) = &case.holder else { return self.dismiss_waiter(case, person).await };
         let statement = [(annotation::RELEASED, case.uid.as_str()), (annotation::ASSUMED_STOPPED_BY, person)];
         let request = if self.assume_stopped { &statement[..] } else { &[(annotation::FORCED_BY, person)] };
-        // The holder of a deleted claim has been asked to stop already.
+        // The holder of a deleted claim has been asked to stop already. A statement about it goes on the lock.
         if case.annotate(request).await?.is_none() && (self.assume_stopped || holder.finished) {
-            send_messenger(&case.claims, lock, &statement).await?;
+            let patch = transport::annotations(None, &statement);
+            transport::call(case.locks.patch(lock, &PatchParams::default(), &patch)).await?;
         }
 
         let is_heard = |ledger: &Ledger| {

@@ -40,6 +40,8 @@ pub struct Report {
 #[derive(PartialEq, Serialize)]
 pub struct Store {
     pub backend: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     pub key: Option<String>,
     pub ready: bool,
     pub message: String,
@@ -71,7 +73,8 @@ impl Report {
             lease_duration_seconds: lock.spec.lease_duration_seconds,
             holder_policy: lock.spec.holder_policy.clone(),
             store: Store {
-                backend: lock.spec.backend.describe().map(|(kind, _)| kind.into()),
+                backend: ledger.backend.clone().or_else(|| lock.spec.location().kind().map(Into::into)),
+                table: ledger.store.as_ref().and_then(|store| store.table.clone()),
                 key: ledger.key.clone(),
                 ready: ready.is_some_and(Condition::holds),
                 message: ready.map_or("the operator has not tried it yet", |ready| &ready.message).into(),
@@ -80,7 +83,7 @@ impl Report {
             },
             holders: ledger.holders.iter().map(|holder| Holding::of(holder, evidence)).collect(),
             waiting: ledger.waiting.unwrap_or(0),
-            queue: queue::of(evidence.claims_on(lock).iter(), Some(&ledger), evidence.now),
+            queue: queue::of(evidence.claims_on(lock).iter(), Some(&ledger)),
             diagnosis: diagnose(lock, evidence, hints),
             unread: evidence.unread.iter().copied().collect(),
             completed: ledger.completed.into_iter().map(|done| done.id).collect(),

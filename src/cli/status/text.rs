@@ -53,6 +53,7 @@ fn summary(report: &Report) -> Vec<String> {
     ];
     let place = [
         store.backend.clone(),
+        store.table.as_ref().map(|table| format!("table {table}")),
         store.key.as_ref().map(|key| format!("key {key:?}")),
         store.guarantee.map(|guarantee| format!("guarantee {guarantee:?}")),
     ];
@@ -93,7 +94,7 @@ fn queue(report: &Report, now: Timestamp) -> Vec<String> {
             format!("{:?}", waiter.mode),
             waiter.priority.to_string(),
             waiter.since.as_ref().map(|since| between(since.0, now)).unwrap_or_default(),
-            waiter.claim.clone().unwrap_or_default(),
+            waiter.claim.clone(),
             if waiter.silent { "silent, so skipped".into() } else { String::new() },
         ]
     });

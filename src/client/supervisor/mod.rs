@@ -37,7 +37,10 @@ use self::{
     protocol::{Cleanup, Order, Report, Schedule},
     signals::Signals,
 };
-use super::{Guard, Loss, Moment};
+use super::{
+    clock::Moment,
+    guard::{Guard, Loss},
+};
 
 /// How long after the deadline the watchdog's last report may take before we doubt the watchdog.
 const REPORT_DELAY: Duration = Duration::from_millis(250);
@@ -63,12 +66,14 @@ pub struct CommandExit {
     pub status: ExitStatus,
     /// The first fatal signal that was meant for the command, which may have handled it and still exited 0.
     pub interrupted_by: Option<i32>,
+    /// Processes that it left running had to be stopped.
+    pub had_leftovers: bool,
 }
 
 impl CommandExit {
-    /// Whether the command exited 0 by itself.
+    /// Whether the command exited 0 by itself, and none of its work was cut short.
     pub fn is_success(&self) -> bool {
-        self.status.success() && self.interrupted_by.is_none()
+        self.status.success() && self.interrupted_by.is_none() && !self.had_leftovers
     }
 }
 
@@ -115,12 +120,16 @@ impl Supervisor {
                     Some(Report::CommandEnded { wait_status }) => {
                         // A signal to the whole group can end the command before we have read our own copy of it.
                         let interrupted_by = interrupted_by.or(signals.take_fatal());
-                        let ended = CommandExit { status: ExitStatus::from_raw(wait_status), interrupted_by };
+                        let status = ExitStatus::from_raw(wait_status);
+                        let ended = CommandExit { status, interrupted_by, had_leftovers: false };
                         let cleanup = if ended.is_success() { Cleanup::SpareDetached } else { Cleanup::StopAll };
                         self.order(Order::CleanUp(cleanup)).await;
                         exit = Some(ended);
                     }
-                    Some(Report::StoppingLeftovers { names }) => tell_leftovers(&names),
+                    Some(Report::StoppingLeftovers { names }) => {
+                        exit = exit.map(|exit| CommandExit { had_leftovers: true, ..exit });
+                        tell_leftovers(&names);
+                    }
                     Some(Report::Finished) => {
                         return match exit {
                             Some(exit) => Ending::Exited(exit),

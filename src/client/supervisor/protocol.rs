@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::launch::{Launch, LaunchFailure};
-use crate::client::{Moment, Terms};
+use crate::client::{clock::Moment, terms::Terms};
 
 /// From the supervisor to the watchdog.
 #[derive(Serialize, Deserialize)]

@@ -27,7 +27,7 @@ pub fn pod_name() -> Option<String> {
 impl TerminationMarker {
     /// Returns `None` outside a pod.
     pub fn write(claim: &str) -> Option<Self> {
-        let line = pod::epitaph(claim) + "\n";
+        let line = pod::termination_marker(claim) + "\n";
         let mut file = fs::OpenOptions::new().append(true).open(FILE).ok()?;
         file.write_all(line.as_bytes()).ok()?;
         Some(Self { line })

@@ -7,7 +7,7 @@ use crate::{
     api::{FencingToken, condition::reason, timing::Lease},
     client::{
         Moment, Terms,
-        pulse::{Outlook, Phase},
+        heartbeat_state::{ClaimPhase, Outlook},
     },
 };
 
@@ -31,7 +31,7 @@ fn an_ended_claim_is_never_echoed() {
     world.store.is_lenient = true;
     let holder = world.hold();
     let uid = world.clients[holder].uid.clone();
-    world.operators[0].trap = Some(|action| answers(action, |status| status.is_granted()));
+    world.operators[0].trap = Some(|call| answers(call, |status| status.is_granted()));
     world.until(|world| world.operators[0].is_trapped());
     world.clients[holder].cut_off_until = FOREVER;
     world.start_operator();
@@ -105,7 +105,20 @@ fn a_deleted_claim_keeps_the_lock_until_its_client_has_stopped() {
     world.delete_claim(&world.clients[holder].uid.clone());
     world.run(5000);
     world.clients[holder].work = 0;
+    // The client has no claim left to say so on, so it is waited out.
+    assert!(world.until(|world| world.is_working(next)).abs_diff(LEASE - 5000) < 500);
+}
+
+#[test]
+fn a_person_can_say_on_the_lock_that_the_holder_of_a_deleted_claim_has_stopped() {
+    let mut world = world();
+    let (holder, next) = (world.hold(), world.contend(FOREVER));
+    let uid = world.clients[holder].uid.clone();
+    world.delete_claim(&uid);
+    world.run(1000);
+    world.assume_stopped(&uid);
     assert!(world.until(|world| world.is_working(next)) < 500);
+    assert_eq!(world.ledger().history[0].outcome, reason::ASSUMED_STOPPED);
 }
 
 #[test]
@@ -116,7 +129,7 @@ fn a_deleted_claim_is_recorded_as_a_loss_however_soon_its_client_stops() {
         world.operators[0].frozen_until = FOREVER;
         world.delete_claim(&world.clients[holder].uid.clone());
         world.clients[holder].work = 0;
-        world.until(|world| !world.server.claims.is_empty());
+        world.until(|world| world.clients[holder].is_done);
         comes_back(&mut world, 0);
         world.until(|world| world.ledger().holders.is_empty());
         assert_eq!(world.ledger().history[0].outcome, reason::CLAIM_DELETED);
@@ -124,28 +137,14 @@ fn a_deleted_claim_is_recorded_as_a_loss_however_soon_its_client_stops() {
 }
 
 #[test]
-fn a_messenger_that_is_seen_before_the_deletion_ends_the_claim_once() {
-    let mut world = world();
-    let holder = world.hold();
-    let uid = world.clients[holder].uid.clone();
-    // Stands for a client that has stopped, and found its claim gone before the operator could.
-    world.clients[holder].kill(world.time);
-    world.send_messenger(&uid);
-    world.until(|world| !world.server.claims.contains_key(&uid));
-    let outcomes: Vec<_> = world.ledger().history.iter().map(|past| past.outcome.clone()).collect();
-    assert_eq!(outcomes, [reason::CLAIM_DELETED]);
-}
-
-#[test]
-fn a_release_that_is_stated_again_after_its_claim_has_gone_is_no_loss() {
+fn a_release_whose_claim_is_deleted_before_the_operator_reads_it_is_no_loss() {
     let mut world = world();
     let holder = world.hold();
     let uid = world.clients[holder].uid.clone();
     world.operators[0].frozen_until = FOREVER;
     world.clients[holder].work = 0;
-    world.until(|world| world.server.claims[&uid].released.is_some());
+    world.until(|world| world.server.claims[&uid].release.is_some());
     world.delete_claim(&uid);
-    world.send_messenger(&uid);
     world.thaw(0);
     world.until(|world| world.ledger().holders.is_empty());
     assert_eq!(world.ledger().history[0].outcome, reason::RELEASED);
@@ -157,7 +156,7 @@ fn a_heartbeat_that_lands_before_the_mark_saves_its_claim() {
     let holder = world.hold();
     let uid = world.clients[holder].uid.clone();
     world.clients[holder].cut_off_until = FOREVER;
-    world.operators[0].trap = Some(|action| answers(action, ClaimStatus::is_ended));
+    world.operators[0].trap = Some(|call| answers(call, ClaimStatus::is_ended));
     world.until(|world| world.operators[0].is_trapped());
     world.server.change_claim(&uid, |claim| claim.heartbeat = Some("later".into()));
     world.thaw(0);
@@ -165,13 +164,13 @@ fn a_heartbeat_that_lands_before_the_mark_saves_its_claim() {
 }
 
 #[test]
-fn a_holder_is_passed_over_only_once_its_claim_is_marked_ended() {
+fn a_holder_is_waited_out_only_once_its_claim_is_marked_ended() {
     let mut world = world();
     let holder = world.hold();
     let uid = world.clients[holder].uid.clone();
     world.clients[holder].cut_off_until = FOREVER;
     // The mark is held up, so the operator could go on without it.
-    world.operators[0].trap = Some(|action| answers(action, ClaimStatus::is_ended));
+    world.operators[0].trap = Some(|call| answers(call, ClaimStatus::is_ended));
     world.until(|world| world.operators[0].is_trapped());
     world.operators[0].frozen_until = 0;
     world.until(|world| world.ledger().holders.is_empty());
@@ -201,7 +200,7 @@ fn a_missed_deadline_is_final_whatever_echo_comes_then() {
 #[test]
 fn a_client_that_wakes_past_its_deadline_is_not_saved_by_an_echo_that_awaits_it() {
     let terms = Terms { token: FencingToken(1), lease: Lease::from_seconds(30), sent: Moment(Duration::ZERO) };
-    let echoed = Phase::Granted(Terms { sent: Moment(Duration::from_secs(20)), ..terms });
+    let echoed = ClaimPhase::Granted(Terms { sent: Moment(Duration::from_secs(20)), ..terms });
     assert!(matches!(echoed.outlook(terms, Moment(Duration::from_secs(24))), Outlook::Extended(_)));
     assert!(matches!(echoed.outlook(terms, Moment(Duration::from_secs(25))), Outlook::Late));
 }
@@ -241,4 +240,18 @@ fn the_end_of_its_container_passes_a_holder_at_once() {
     world.report_ended_containers();
     assert!(world.until(|world| world.is_working(waiter)) < 100);
     assert_eq!(world.ledger().history[0].outcome, "ContainerEnded");
+}
+
+#[test]
+fn a_raised_lease_applies_to_a_shared_holder_that_joins_one_at_work() {
+    let mut world = World::new(0, 4, 1, Trace::On);
+    let first = world.contend_as(shared(), FOREVER);
+    world.until(|world| world.is_working(first));
+    world.edit(|spec| spec.lease_duration_seconds = 120);
+    let second = world.contend_as(shared(), FOREVER);
+    world.until(|world| world.is_working(second));
+    world.run(4 * LEASE);
+    let leases: Vec<_> = world.ledger().holders.iter().map(|holder| holder.lease_milliseconds).collect();
+    assert_eq!(leases, [4000, 120_000]);
+    assert!(world.is_working(first) && world.is_working(second));
 }

@@ -31,7 +31,7 @@ fn a_swap_whose_reply_is_lost_does_not_release_the_key() {
 fn the_key_is_released_only_after_the_swap_that_closes_its_tenure() {
     let mut world = world();
     let first = world.hold();
-    world.operators[0].trap = Some(|action| matches!(action, Action::Swap(ledger) if ledger.tenure.is_none()));
+    world.operators[0].trap = Some(|call| swaps(call, |ledger| ledger.tenure.is_none()));
     world.clients[first].work = 0;
     world.until(|world| world.operators[0].is_trapped());
     let tenure = world.ledger().tenure.clone();
@@ -48,7 +48,7 @@ fn the_key_is_released_only_after_the_swap_that_closes_its_tenure() {
 fn a_new_operator_clears_a_key_that_the_last_one_closed_but_did_not_release() {
     let mut world = world();
     let holder = world.hold();
-    world.operators[0].trap = Some(|action| matches!(action, Action::Store(Call::Release(_))));
+    world.operators[0].trap = Some(|call| matches!(call, Call::Store(StoreCall::Release(_))));
     world.clients[holder].work = 0;
     world.until(|world| world.operators[0].is_trapped());
     world.restart(0);
@@ -71,7 +71,7 @@ fn a_new_lock_waits_out_the_holders_of_an_earlier_one() {
 #[test]
 fn a_grant_from_an_earlier_lock_cannot_be_delivered_late() {
     let mut world = world();
-    world.operators[0].trap = Some(|action| answers(action, |status| status.is_granted()));
+    world.operators[0].trap = Some(|call| answers(call, |status| status.is_granted()));
     let stale = world.contend(FOREVER);
     world.until(|world| world.operators[0].is_trapped());
     world.replace_lock();
@@ -164,7 +164,7 @@ fn an_operator_that_sees_no_waiter_leaves_the_finalizer_that_another_has_just_se
     let mut world = World::new(0, 30, 2, Trace::On);
     world.run(100);
     world.operators[1].watches[CLAIMS].lags_until = FOREVER;
-    world.operators[0].trap = Some(|action| matches!(action, Action::Store(Call::Mint(..))));
+    world.operators[0].trap = Some(|call| matches!(call, Call::Store(StoreCall::Mint(..))));
     world.contend(FOREVER);
     world.until(|world| world.operators[0].is_trapped());
     always(&mut world, 5000, |world| world.server.lock.as_ref().unwrap().has_finalizer);
@@ -205,8 +205,7 @@ fn a_crash_between_the_store_and_the_ledger_only_delays_a_grant() {
 
     let second = world.contend(FOREVER);
     world.run(1000);
-    world.operators[0].trap =
-        Some(|action| matches!(action, Action::Swap(ledger) if ledger.holders.iter().any(|it| it.name == "client-1")));
+    world.operators[0].trap = Some(|call| swaps(call, |ledger| ledger.holders.iter().any(|it| it.name == "client-1")));
     world.clients[first].work = 0;
     world.until(|world| world.operators[0].is_trapped());
     world.restart(0);

@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     api::{
-        ClaimStatus, LockClaimSpec, Mode,
+        ClaimStatus, Ledger, LockClaimSpec, Mode,
         condition::{ACQUIRED, Condition, READY},
     },
-    arbiter::{Action, Call, ClaimChange, Pod},
+    arbiter::{ApiCall, StoreCall},
+    pods::Pod,
+    reconciler::Call,
 };
 
 const LEASE: Millis = 30_000;
@@ -56,13 +58,16 @@ fn lock_writes(world: &mut World, duration: Millis) -> usize {
     world.server.feeds[LOCKS].len() - before
 }
 
-fn is_grant(action: &Action) -> bool {
-    matches!(action, Action::Swap(ledger) if !ledger.holders.is_empty())
+fn is_grant(call: &Call) -> bool {
+    swaps(call, |ledger| !ledger.holders.is_empty())
 }
 
-fn answers(action: &Action, check: fn(&ClaimStatus) -> bool) -> bool {
-    let Action::WriteClaims(writes) = action else { return false };
-    writes.iter().any(|write| matches!(&write.change, ClaimChange::Answer { status, .. } if check(status)))
+fn swaps(call: &Call, check: fn(&Ledger) -> bool) -> bool {
+    matches!(call, Call::Api(ApiCall::Swap { ledger, .. }) if check(ledger))
+}
+
+fn answers(call: &Call, check: fn(&ClaimStatus) -> bool) -> bool {
+    matches!(call, Call::Api(ApiCall::Answer { status, .. }) if check(status))
 }
 
 fn acquired_reason(world: &World) -> &str {

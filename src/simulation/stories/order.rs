@@ -117,16 +117,71 @@ fn waiters_keep_their_order_when_a_new_operator_leads_after_the_outage() {
 }
 
 #[test]
-fn a_new_operator_passes_waiters_that_died_long_before_it_started() {
+fn waiters_that_died_while_no_operator_ran_are_passed_in_one_lease() {
     let mut world = World::new(0, 30, 0, Trace::On);
+    for _ in 0..5 {
+        let dead = world.contend(50);
+        world.clients[dead].kill(0);
+    }
+    world.run(2 * LEASE);
+    world.start_operator();
+    let next = world.contend(FOREVER);
+    assert!(world.until(|world| world.is_working(next)) < LEASE + 500);
+}
+
+#[test]
+fn a_new_operator_passes_waiters_that_died_long_before_it_started() {
+    let mut world = world();
+    world.store.outsider_tries(0, LEASE * 3 / 2);
     let dead = world.contend(50);
     world.clients[dead].kill(0);
     world.run(2 * LEASE);
-    world.start_operator();
+    world.restart(0);
     let next = world.contend(FOREVER);
     // A contender that will not wait would leave on hearing that it has to.
     always(&mut world, 1000, |world| {
         world.server.claims[&world.clients[next].uid].status.answer().is_none_or(|answer| answer.reason != "Waiting")
     });
     assert!(world.is_working(next));
+}
+
+#[test]
+fn a_waiters_heartbeat_is_its_only_write() {
+    let mut world = world();
+    world.store.outsider_tries(0, 10 * LEASE);
+    world.contend(50);
+    world.run(1000);
+    let before = world.server.version();
+    world.run(4 * LEASE);
+    assert_eq!(world.server.version() - before, 16);
+}
+
+#[test]
+fn a_crowd_of_shared_claims_is_granted_in_one_swap_each_with_its_own_token() {
+    let mut world = world();
+    world.trace = Trace::Off;
+    let holder = world.hold();
+    let crowd: Vec<_> = (0..100).map(|_| world.write_by_hand(shared())).collect();
+    world.run(5000);
+    let before = world.server.version();
+    world.clients[holder].work = 0;
+    world.until(|world| crowd.iter().all(|uid| world.server.claims[uid].status.is_granted()));
+    // The release, the swap, the deletion of the old claim, and one answer each.
+    assert_eq!(world.server.version() - before, 103);
+}
+
+#[test]
+fn holders_with_long_names_stop_short_of_what_etcd_stores_and_the_status_says_so() {
+    let mut world = world();
+    world.trace = Trace::Off;
+    world.server.trace = Trace::Off;
+    for _ in 0..400 {
+        let spec = LockClaimSpec { holder: Some("<".repeat(253)), ..shared() };
+        world.server.create_claim("long", spec, |_| {});
+    }
+    world.run(5000);
+    let ledger = world.ledger();
+    let stored_size = serde_json::to_string(ledger).unwrap().replace('<', "\\u003c").len();
+    assert!(stored_size < 1 << 20 && ledger.waiting > Some(0) && ledger.holders.len() > 300);
+    assert!(Condition::find(&ledger.conditions, ACQUIRED).unwrap().message.contains("no more are let in"));
 }

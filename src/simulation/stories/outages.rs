@@ -52,7 +52,6 @@ fn a_long_api_outage_stops_no_standing_holder_if_the_store_kept_the_key() {
         let mut world = standing(1);
         (world.store.is_lenient, world.store.refuses, world.server.refuses) = (true, refuses, refuses);
         world.run(offset);
-        // The Lease lives in the API server.
         (world.server.down_until, world.store.down_until) = (world.time + 40_000, world.time + 40_000);
         always(&mut world, 40_000 + LEASE, |world| world.ledger().holders[0].is_active());
         assert_eq!((world.referee.grants.len(), ready_reason(&world)), (1, "StoreAnswers"));
@@ -113,4 +112,33 @@ fn an_operator_whose_clock_is_ahead_stops_no_holder_that_another_keeps_renewing(
     world.edit(|spec| spec.holder_policy.holder = Some("standing".into()));
     world.run(4 * LEASE);
     assert_eq!((world.referee.grants.len(), acquired_reason(&world)), (1, "Held"));
+}
+
+#[test]
+fn an_api_server_that_takes_reads_before_it_takes_renewals_stops_nobody_whose_lease_is_intact() {
+    let mut world = world();
+    world.use_lease_backend();
+    world.edit(|spec| spec.holder_policy.holder = Some("standing".into()));
+    world.until(|world| acquired_reason(world) == "Held");
+    world.server.down_until = world.time + 15_000;
+    world.store.down_until = world.time + 40_000;
+    always(&mut world, 40_000 + LEASE, |world| world.ledger().holders[0].is_active());
+    assert_eq!(ready_reason(&world), "StoreAnswers");
+}
+
+#[test]
+fn a_store_that_hangs_delays_no_write_to_the_api_server() {
+    let mut world = world();
+    let (holder, _waiter) = (world.hold(), world.contend(FOREVER));
+    world.run(1000);
+    world.store.down_until = FOREVER;
+    world.clients[holder].work = 0;
+    assert!(world.until(|world| world.ledger().holders.is_empty()) < 200);
+}
+
+#[test]
+fn an_api_server_that_hangs_delays_no_renewal_in_the_store() {
+    let mut world = standing(1);
+    world.server.down_until = world.time + 3 * LEASE;
+    always(&mut world, 3 * LEASE, |world| world.store.owner(world.time + LEASE * 74 / 100).is_some());
 }

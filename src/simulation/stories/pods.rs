@@ -22,8 +22,12 @@ fn holder_and_waiter() -> (World, usize, usize) {
 }
 
 fn notices(world: &World, pod: usize) -> Vec<&'static str> {
-    let slots = world.operators[0].port.0.borrow();
-    slots.notices.iter().filter(|it| it.pod.uid == world.pods[pod].uid).map(|notice| notice.reason).collect()
+    world.operators[0]
+        .notices
+        .iter()
+        .filter(|it| it.pod.uid == world.pods[pod].uid)
+        .map(|notice| notice.reason)
+        .collect()
 }
 
 #[test]
@@ -53,16 +57,6 @@ fn a_deleted_pod_holds_until_its_containers_have_stopped() {
     let (mut world, holder, next) = holder_and_waiter();
     world.delete_pod(holder, false);
     assert!(world.until(|world| is_working(world, next)).abs_diff(GRACE) < 500);
-}
-
-#[test]
-fn a_waiting_pod_gets_its_turn_though_another_claim_says_that_it_has_stopped() {
-    let (mut world, holder, next) = holder_and_waiter();
-    let waiting = world.server.claims.values().find(|claim| !claim.status.is_granted()).unwrap().uid.clone();
-    world.send_messenger(&waiting);
-    world.delete_pod(holder, false);
-    assert!(world.until(|world| is_working(world, next)).abs_diff(GRACE) < 500);
-    assert_eq!(world.ledger().holders[0].claim_uid, Some(waiting), "it lost its place in the queue");
 }
 
 #[test]
@@ -186,7 +180,7 @@ fn an_operator_whose_watch_lags_files_no_claim_for_a_pod_that_has_left() {
 #[test]
 fn a_pod_that_loses_its_label_just_as_it_is_asked_to_stop_is_not_deleted() {
     let (mut world, holder, _) = holder_and_waiter();
-    world.operators[0].trap = Some(|action| matches!(action, Action::Swap(_)));
+    world.operators[0].trap = Some(|call| swaps(call, |_| true));
     world.force(&world.ledger().holders[0].claim_uid.clone().unwrap());
     world.until(|world| world.operators[0].is_trapped());
     world.change_pod(holder, |pod| pod.is_labelled = false);

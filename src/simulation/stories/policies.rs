@@ -1,6 +1,7 @@
 //! Limits on holders and holds, scripts, `once`, and forced release.
 
 use super::*;
+use crate::api::condition::Fault;
 
 #[test]
 fn lowering_max_holders_stops_nobody() {
@@ -201,4 +202,155 @@ fn a_holder_that_is_assumed_stopped_is_not_waited_for() {
     world.assume_stopped(&world.clients[holder].uid.clone());
     assert!(world.until(|world| world.is_working(next)) < 500);
     assert_eq!(last_outcome(&world), ("AssumedStopped", Some("on-call")));
+}
+
+#[test]
+fn a_script_that_dies_as_it_waits_keeps_the_lock_for_a_lease_and_not_for_its_time() {
+    let mut world = world();
+    let holder = world.hold();
+    let script = world.contend_as(LockClaimSpec { ttl_seconds: Some(1800), ..Default::default() }, FOREVER);
+    let next = world.contend(FOREVER);
+    world.run(1000);
+    world.clients[script].kill(world.time);
+    world.clients[holder].work = 0;
+    assert!(world.until(|world| world.is_working(next)) < LEASE);
+    assert_eq!(last_outcome(&world), ("HeartbeatMissed", None));
+}
+
+#[test]
+fn max_holders_above_one_caps_shared_holders_too() {
+    let mut world = world();
+    world.edit(|spec| spec.holder_policy.max_holders = 4);
+    for _ in 0..6 {
+        world.contend_as(shared(), FOREVER);
+    }
+    world.run(LEASE);
+    assert_eq!(world.starts.len(), 4);
+}
+
+#[test]
+fn a_standing_holder_closes_a_semaphore() {
+    let mut world = world();
+    world.edit(|spec| spec.holder_policy.max_holders = 4);
+    let early = world.hold();
+    world.edit(|spec| spec.holder_policy.holder = Some("maintenance".into()));
+    world.run(100);
+    world.contend(FOREVER);
+    always(&mut world, LEASE, |world| world.ledger().holders.len() == 1);
+    world.clients[early].work = 0;
+    world.run(LEASE);
+    assert_eq!((world.ledger().holder.as_deref(), world.starts.len()), (Some("maintenance"), 1));
+}
+
+fn standing_claim(world: &World) -> String {
+    world.server.claims.values().find(|claim| claim.is_standing()).unwrap().uid.clone()
+}
+
+#[test]
+fn only_an_edit_ends_a_standing_holder_whatever_is_done_to_its_claim() {
+    let mut world = standing(1);
+    let token = world.ledger().fencing_token;
+    let waiter = world.contend(FOREVER);
+    let demote = |world: &mut World, uid: &str| _ = world.server.change_claim(uid, |claim| claim.spec.priority = -1);
+    let spoil_and_force = |world: &mut World, uid: &str| {
+        world.server.change_claim(uid, |claim| claim.invalid_because = Some(Fault::invalid("too long")));
+        world.force(uid);
+    };
+    for meddle in [World::delete_claim, World::force, World::assume_stopped, demote, spoil_and_force] {
+        world.run(1000);
+        let uid = standing_claim(&world);
+        meddle(&mut world, &uid);
+        always(&mut world, 2 * LEASE, |world| {
+            world.ledger().fencing_token == token && acquired_reason(world) == "Held"
+        });
+        let claim = &world.server.claims[&standing_claim(&world)];
+        assert!(claim.status.is_granted() && claim.spec.priority == 0 && claim.invalid_because.is_none());
+    }
+    world.edit(|spec| spec.holder_policy.holder = None);
+    assert!(world.until(|world| world.is_working(waiter)) < 500);
+}
+
+#[test]
+fn a_standing_holder_keeps_its_place_when_its_claim_is_deleted_or_demoted() {
+    let demote = |world: &mut World, uid: &str| _ = world.server.change_claim(uid, |claim| claim.spec.priority = -1);
+    for meddle in [World::delete_claim, demote] {
+        let mut world = world();
+        let holder = world.hold();
+        world.edit(|spec| spec.holder_policy.holder = Some("freeze".into()));
+        world.run(1000);
+        world.contend(FOREVER);
+        world.run(1000);
+        let uid = standing_claim(&world);
+        meddle(&mut world, &uid);
+        world.clients[holder].work = 0;
+        world.run(LEASE);
+        assert_eq!(world.ledger().holder.as_deref(), Some("freeze"));
+    }
+}
+
+#[test]
+fn a_once_id_outlives_its_lock_however_soon_after_the_success_that_goes() {
+    let delete = |world: &mut World| {
+        let spec = world.server.lock.as_ref().unwrap().spec.clone().unwrap();
+        world.server.change_lock(|lock| lock.is_deleting = true);
+        world.until(|world| world.server.lock.is_none());
+        world.run(3_600_000);
+        world.server.create_lock(spec);
+    };
+    for (replace, delay) in (0..20).flat_map(|delay| [(World::replace_lock as fn(&mut World), delay), (delete, delay)])
+    {
+        let mut world = world();
+        let first = world.contend_as(once(), 50);
+        world.until(|world| world.clients[first].is_done);
+        world.run(delay);
+        replace(&mut world);
+        let second = world.contend_as(once(), 50);
+        world.until(|world| world.clients[second].is_done);
+        assert_eq!(world.starts, [first], "{delay} ms after the success");
+    }
+}
+
+#[test]
+fn a_forgotten_id_stays_forgotten_when_the_lock_is_replaced() {
+    for delay in 0..20 {
+        let mut world = world();
+        world.contend_as(once(), 50);
+        world.run(5000);
+        world.forget("migration");
+        world.run(delay);
+        world.replace_lock();
+        let again = world.contend_as(once(), FOREVER);
+        world.until(|world| world.is_working(again));
+    }
+}
+
+#[test]
+fn waiters_keep_their_order_while_their_lock_is_replaced() {
+    let mut world = world();
+    world.store.outsider_tries(0, LEASE);
+    let waiters = [(); 3].map(|()| world.contend(50));
+    world.run(1000);
+    let spec = world.remove_lock();
+    world.run(20_000);
+    world.server.create_lock(spec);
+    world.until(|world| world.starts.len() == 3);
+    assert_eq!(world.starts, waiters);
+}
+
+#[test]
+fn a_new_key_applies_once_the_holders_have_ended_even_under_a_new_operator() {
+    let mut world = world();
+    let holder = world.contend_as(shared(), FOREVER);
+    world.until(|world| world.is_working(holder));
+    let old_key = world.ledger().key.clone();
+    world.edit(|spec| spec.key = Some("new".into()));
+    let waiters = [(); 2].map(|()| world.contend_as(shared(), FOREVER));
+    world.restart(0);
+    always(&mut world, 2 * LEASE, |world| world.starts.len() == 1 && world.ledger().key == old_key);
+    assert!(!world.clients[holder].has_lost);
+
+    world.clients[holder].work = 0;
+    assert!(world.until(|world| waiters.iter().all(|waiter| world.is_working(*waiter))) < 500);
+    assert_eq!(world.ledger().key.as_deref(), Some("new"));
+    assert!(world.store.owner_of(0, world.time).is_none() && world.store.owner_of(1, world.time).is_some());
 }

@@ -32,8 +32,8 @@ use crate::harness::{Namespaced, Site};
 pub const LOCK: &str = "chaos";
 
 /// Each worker's cluster, and whether it sometimes asks for Shared. The semaphore has one worker more than it has
-/// places, but no more Shared ones.
-const WORKERS: [(usize, bool); 5] = [(0, true), (0, true), (1, true), (1, true), (1, false)];
+/// places.
+const WORKERS: [(usize, bool); 5] = [(0, true), (0, true), (1, true), (1, true), (1, true)];
 
 pub struct Lane<'a> {
     pub plan: &'a Plan,

@@ -31,6 +31,7 @@ impl Operator {
         clock.impose_on(&mut command);
         command.env("KUBECONFIG", cluster.kubeconfig_via(to_api.port()).unwrap());
         command.args(["operator", "--namespace", namespace, "--listen", &format!("127.0.0.1:{port}")]);
+        command.args(["--identity", &format!("operator-{port}")]);
         Self { server: Server::spawn("operator", command, &files.with_extension("log")).unwrap(), to_api, clock, port }
     }
 

@@ -80,7 +80,8 @@ impl<'a> Site<'a> {
     }
 
     pub fn extra_operator(&self, adjust: impl FnOnce(&mut Command)) -> Server {
-        let mut command = self.distlock("operator", &[]);
+        // As in a pod, it keeps its identity when it is restarted.
+        let mut command = self.distlock("operator", &["--identity", &unique()]);
         command.env("RUST_LOG", "info,distlock=debug");
         adjust(&mut command);
         Server::spawn("operator", command, &self.folder.path().join(format!("operator-{}.log", unique()))).unwrap()
@@ -180,13 +181,22 @@ impl<'a> Site<'a> {
     /// Waits for `count` more renewals of the present grant, and fails if it ends first.
     #[track_caller]
     pub fn until_renewed(&self, lock: &str, count: usize) {
-        let mut last = self.status(lock);
-        let token = last.fencing_token;
-        assert!(token.is_some(), "nobody holds: {last:#?}");
+        let token = self.status(lock).fencing_token;
+        assert!(token.is_some(), "nobody holds: {:#?}", self.status(lock));
         for _ in 0..count {
-            last = self.until(lock, |now| now.expires_at > last.expires_at || now.fencing_token != token);
-            assert!(last.fencing_token == token && last.holders[0].stopping.is_none(), "the hold ended: {last:#?}");
+            let before = self.last_renewal(&self.status(lock));
+            let after = self.until(lock, |now| now.fencing_token != token || self.last_renewal(now) > before);
+            assert!(after.fencing_token == token && after.holders[0].stopping.is_none(), "the hold ended: {after:#?}");
         }
+    }
+
+    /// A number that rises when the first holder is renewed: its echoed heartbeat, or if it sends none, its expiry.
+    fn last_renewal(&self, status: &Ledger) -> Option<i64> {
+        let holder = status.holders.first()?;
+        if !holder.beats() {
+            return Some(holder.expires_at.0.as_second());
+        }
+        self.get::<LockClaim>(holder.claim.as_ref()?)?.status?.heartbeat?.parse().ok()
     }
 }
 

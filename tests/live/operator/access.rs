@@ -43,7 +43,8 @@ pub fn operator_without_election(site: &Site) -> PathBuf {
     site.must("create role locks --verb=* --resource=dlock,dlock/status,dclaim,dclaim/status");
     site.must("create role watch --verb=list,watch,create --resource=leases");
     site.must("create role one --verb=get,update --resource=leases --resource-name=distlock-a");
-    for role in ["locks", "watch", "one"] {
+    site.must("create role ids --verb=get --resource=leases --resource-name=a.once.distlock.dev");
+    for role in ["locks", "watch", "one", "ids"] {
         site.must(&format!("create rolebinding {role} --role={role} --serviceaccount={}:second", site.namespace));
     }
     site.cluster.kubeconfig_for(&site.namespace, "second").unwrap()
@@ -94,17 +95,14 @@ fn only_one_who_may_delete_a_pod_ends_its_hold() {
         refusal(&format!("delete dclaim/{claim} --dry-run=server"), "").contains("you may not")
     });
     assert!(refusal(&format!("annotate dclaim/{claim} distlock.dev/forced-by=me"), "").contains("you may not"));
-    let messenger = |annotations| {
-        json!({
-            "apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "spec": {"lock": "a"},
-            "metadata": {"name": "messenger", "annotations": annotations},
-        })
-        .to_string()
-    };
-    let assumed = messenger(json!({"distlock.dev/released": uid, "distlock.dev/assumed-stopped-by": "me"}));
-    assert!(refusal("create --filename=-", &assumed).contains("you may not"));
-    assert_eq!(refusal("create --filename=-", &messenger(json!({"distlock.dev/released": uid}))), "");
-    eventually("the operator has read it", || site.get::<LockClaim>("messenger").is_none());
+    let statement = json!({"distlock.dev/released": uid, "distlock.dev/assumed-stopped-by": "me"});
+    let impostor = json!({
+        "apiVersion": "distlock.dev/v1alpha1", "kind": "LockClaim", "spec": {"lock": "a"},
+        "metadata": {"name": "impostor", "annotations": statement},
+    });
+    assert_eq!(refusal("create --filename=-", &impostor.to_string()), "");
+    eventually("the operator has read it", || site.get::<LockClaim>("impostor").is_none());
+    assert!(refusal(&format!("annotate dlock/a distlock.dev/released={uid}"), "").contains("cannot patch"));
     site.until_renewed("a", 1);
 
     site.claim("own", json!({"lock": "a"}));
@@ -206,11 +204,27 @@ fn a_lock_reaches_only_the_secrets_and_leases_that_its_author_could() {
         assert_eq!(apply(open, "--dry-run=server"), "");
     }
 
+    // A template may render what it leaves unset as null, and the server stores that.
+    let create = |name: &str| {
+        let redis = json!({"urlFrom": {"name": name, "key": "k"}, "passwordFrom": null, "tls": null, "sentinel": null});
+        let backend = json!({"kubernetes": null, "memcached": null, "redlock": null, "sql": null, "redis": redis});
+        let spec = json!({"backend": backend, "key": "closed"});
+        let lock = json!({"apiVersion": "distlock.dev/v1alpha1", "kind": "DistributedLock", "metadata": {"name": "a"}, "spec": spec});
+        let output = site.kubectl(&["create", "--as=author", "--dry-run=server", "--filename=-"], &lock.to_string());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(create("closed").contains("you may not get the Secret"), "{}", create("closed"));
+    assert_eq!(create("own"), "");
+
     // Pointing somebody else's password at another address is as good as reading it.
     let redis = |url, lease| json!({"leaseDurationSeconds": lease, "backend": {"redis": {"url": url, "passwordFrom": {"name": "closed", "key": "k"}}}});
     site.lock("a", redis("redis://a", 30));
     assert!(!apply(&redis("redis://a", 60), "--dry-run=none").contains("you may not"));
     assert!(apply(&redis("redis://b", 60), "--dry-run=none").contains("you may not"));
+    // So is pointing it at another key.
+    let mut other_key = redis("redis://a", 60);
+    other_key["key"] = json!("theirs");
+    assert!(apply(&other_key, "--dry-run=none").contains("you may not"));
 }
 
 #[apply(live)]

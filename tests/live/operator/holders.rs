@@ -180,25 +180,28 @@ fn shared_claims_and_semaphores_admit_several() {
     let until = |names: &[&str], waiting| {
         site.until("a", |it| it.holders.iter().map(|holder| &holder.name).eq(names) && it.waiting == Some(waiting))
     };
-    until(&["r1", "r2", "r3"], 3);
-    ["r1", "r2", "r3"].iter().for_each(|name| site.delete::<LockClaim>(name));
+    until(&["r1", "r2"], 4);
+    site.delete::<LockClaim>("r1");
+    until(&["r2", "r3"], 3);
+    ["r2", "r3"].iter().for_each(|name| site.delete::<LockClaim>(name));
     until(&["w1", "w2"], 1);
 }
 
 #[apply(live)]
-fn deleting_a_lock_lets_its_holder_finish_and_sends_waiters_away() {
+fn deleting_a_lock_lets_its_holder_finish_and_grants_nothing() {
     let site = Site::new();
     site.lock("a", json!({"leaseDurationSeconds": 5}));
-    let (mut holder, mut waiter) = (site.hold("a"), site.contend("a"));
+    let (mut holder, waiter) = (site.hold("a"), site.contend("a"));
     site.until("a", |status| status.waiting == Some(1));
     site.delete::<DistributedLock>("a");
-    waiter.assert_exits(66);
+    site.contend("a").assert_exits(66);
     site.until_renewed("a", 2);
     holder.finish();
     eventually("the lock is gone", || site.get::<DistributedLock>("a").is_none());
+    assert!(!waiter.has_started());
 
     site.lock("a", json!({}));
-    assert!(site.hold("a").token() > holder.token());
+    assert!(waiter.token() > holder.token());
 }
 
 #[apply(live)]
@@ -233,7 +236,8 @@ fn a_program_takes_the_lock_through_the_rust_api() {
     assert!(block_on(hold.lost()).to_string().contains("deleted"));
     site.until_reason("a", ACQUIRED, "Stopping");
     block_on(hold.release()).unwrap();
-    site.until_reason("a", ACQUIRED, "Free");
+    // With its claim gone, it cannot say that it has stopped, and is waited out.
+    assert_eq!(site.status("a").holders[0].stopping.as_deref(), Some("ClaimDeleted"));
 }
 
 #[apply(live)]

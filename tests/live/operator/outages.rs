@@ -153,12 +153,36 @@ fn a_standby_takes_over_from_a_leader_that_stops_or_hangs() {
 
     site.operator().thaw().unwrap();
     site.operator().wait_until("it stands down", || site.operator().log().contains("standing by")).unwrap();
+    let leader =
+        || site.get::<Lease>("namespace.operator.distlock.dev").unwrap().spec.unwrap().holder_identity.unwrap();
+    let stopped_leader = leader();
     standby.signal(Signal::SIGTERM).unwrap();
     assert!(standby.wait().unwrap().success());
-    let leader = site.get::<Lease>("namespace.operator.distlock.dev").unwrap().spec.unwrap().holder_identity.unwrap();
-    assert!(!leader.ends_with(&format!("_{}", standby.pid())), "a leader that stopped must not be waited out");
+    assert_ne!(leader(), stopped_leader, "a leader that stopped must not be waited out");
     site.until_renewed("a", 1);
     holder.finish();
+}
+
+#[apply(live)]
+fn a_standby_that_is_first_back_from_an_outage_leaves_the_leader_time_to_renew() {
+    let (site, leaders_way, _) = site_behind_proxy();
+    site.operator().wait_until("it leads", || site.operator().log().contains("leading")).unwrap();
+    let standbys_way = Proxy::start(CLUSTER.port()).unwrap();
+    let kubeconfig = CLUSTER.kubeconfig_via(standbys_way.port()).unwrap();
+    let standby = site.extra_operator(|command| _ = command.env("KUBECONFIG", kubeconfig));
+    standby.wait_until("it stands by", || standby.log().contains("standing by")).unwrap();
+
+    // The outage outlasts the leader's lease of 4 s, and ends later for the leader.
+    leaders_way.set(Mode::Refuse);
+    standbys_way.set(Mode::Refuse);
+    thread::sleep(Duration::from_secs(5));
+    standbys_way.set(Mode::Forward);
+    thread::sleep(Duration::from_millis(1200));
+    let renewal = || site.get::<Lease>("namespace.operator.distlock.dev").unwrap().spec.unwrap().renew_time;
+    let before = renewal();
+    leaders_way.set(Mode::Forward);
+    eventually("somebody leads", || renewal() > before);
+    assert!(!standby.log().contains("leading"), "{}", standby.log());
 }
 
 #[apply(live)]

@@ -63,19 +63,12 @@ fn a_bad_spec_is_refused_by_naming_the_field() {
 }
 
 #[apply(live)]
-fn what_identifies_a_lock_cannot_change() {
+fn a_lock_may_move_to_another_key_but_a_claim_not_to_another_lock() {
     let site = Site::without_operator(&CLUSTER);
-    let sql = |url, table, recipe| json!({"backend": {"sql": {"url": url, "table": table, "recipe": recipe}}});
-    site.lock("a", sql("mysql://a", "t", "UniqueRow"));
-    site.lock("a", sql("mysql://b", "t", "UniqueRow"));
-    assert_refused(&site, "a", sql("mysql://b", "u", "UniqueRow"), "table cannot change");
-    assert_refused(&site, "a", sql("mysql://b", "t", "Optimistic"), "recipe cannot change");
-    assert_refused(&site, "a", json!({}), "kind of backend cannot change");
-    site.lock("keyless", json!({}));
-    assert_refused(&site, "keyless", json!({"key": "k"}), "spec.key");
-    site.lock("keyed", json!({"key": "k"}));
-    assert_refused(&site, "keyed", json!({"key": "l"}), "spec.key");
-    assert_refused(&site, "keyed", json!({}), "spec.key");
+    let sql = |table, recipe| json!({"backend": {"sql": {"url": "mysql://a", "table": table, "recipe": recipe}}});
+    for spec in [sql("t", "UniqueRow"), sql("u", "UniqueRow"), sql("u", "Optimistic"), json!({"key": "k"}), json!({})] {
+        site.lock("a", spec);
+    }
     site.claim("c", json!({"lock": "a"}));
     let error = site.try_apply::<LockClaim>("c", json!({"spec": {"lock": "b"}})).unwrap_err();
     assert!(error.contains("lock cannot change"), "{error}");

@@ -69,3 +69,19 @@ fn readers_overlap_each_other_and_never_a_writer_whom_only_priority_overtakes() 
     assert_eq!(company[2].len(), 3);
     assert_eq!(company[3..], [["writer urgent"], ["writer first"], ["reader late"], ["writer last"]]);
 }
+
+#[apply(live)]
+fn a_crowd_of_shared_claims_is_let_in_by_one_write_to_the_lock() {
+    let site = Site::new();
+    site.lock("a", json!({}));
+    let mut holder = site.hold("a");
+    for number in 0..50 {
+        site.claim(&format!("reader-{number}"), json!({"lock": "a", "mode": "Shared"}));
+    }
+    site.until("a", |status| status.waiting == Some(50));
+    holder.finish();
+    let holders = site.until("a", |status| status.holders.len() == 50).holders;
+    assert!(holders.iter().all(|holder| holder.acquired_at == holders[0].acquired_at));
+    assert!(holders.is_sorted_by(|earlier, later| earlier.fencing_token < later.fencing_token));
+    eventually("the last is told", || site.claim_status("reader-49").is_granted());
+}

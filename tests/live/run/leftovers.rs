@@ -54,6 +54,19 @@ fn what_was_detached_outlives_a_success_and_the_rest_is_stopped_and_named() {
 }
 
 #[apply(live)]
+fn once_is_recorded_only_if_nothing_had_to_be_stopped() {
+    let site = site(30);
+    let mut careless = site.run(&["a", "--once", "v1"], "sleep 600 &");
+    careless.assert_exits(0);
+    assert!(careless.stderr().contains("\"v1\" is not recorded"), "{}", careless.stderr());
+
+    let mut careful = site.run(&["a", "--once", "v1"], "echo ran & wait");
+    careful.assert_exits(0);
+    assert_eq!(careful.stdout().trim(), "ran");
+    site.until("a", |status| status.completed.len() == 1);
+}
+
+#[apply(live)]
 fn nothing_outlives_a_command_that_exits_0_on_a_signal() {
     let site = site(30);
     let mut run = site.run(&["a"], &format!("trap 'exit 0' TERM; {THREE_CHILDREN}; wait"));

@@ -174,7 +174,7 @@ fn a_signal_to_every_process_but_the_command_still_reaches_it() {
 fn a_signal_after_the_commands_end_is_not_lost() {
     let site = site(30);
     site.lock("b", json!({}));
-    let mut tidying = site.run(&["a", "--once", "v1"], "trap '' TERM; sleep 600 & echo $$");
+    let mut tidying = site.run(&["a"], "trap '' TERM; sleep 600 & echo $$");
     eventually("the command has ended", || tidying.stderr().contains("left running"));
     tidying.signal(Signal::SIGINT);
 
@@ -189,7 +189,7 @@ fn a_signal_after_the_commands_end_is_not_lost() {
 
     releasing.assert_dies_of(Signal::SIGINT);
     tidying.assert_dies_of(Signal::SIGINT);
-    site.until("a", |status| status.holders.is_empty() && status.completed.len() == 1);
+    site.until("a", |status| status.holders.is_empty() && status.history[0].outcome == "Released");
 }
 
 #[apply(live)]

@@ -6,4 +6,4 @@ pub fn subject() -> Subject {
     Subject::new(&[CLUSTER.port()], |_| json!({"kubernetes": {}}))
 }
 
-conformance!(conformance, subject(), [basics, restarts, proxied, skew]);
+conformance!(conformance, subject(), [basics, restarts, proxied, raises, skew]);

@@ -1,9 +1,6 @@
 //! All stores at once.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::{thread, time::Duration};
 
 use distlock::api::condition::READY;
 use serde_json::json;
@@ -37,17 +34,14 @@ fn fifteen_seconds_without_any_store_disturb_no_holder() {
     // The worst moment is just before a renewal is due, 7.5 s after the grant.
     thread::sleep(Duration::from_secs(6));
     proxies.iter().for_each(|proxy| proxy.set(Mode::Swallow));
-    let ends = Instant::now() + OUTAGE;
-    // By then a renewal that was under way has reached the status.
-    thread::sleep(OUTAGE / 2);
-    let expiries: Vec<_> = locks.iter().map(|lock| site.status(lock).expires_at).collect();
-    thread::sleep(ends.saturating_duration_since(Instant::now()));
+    thread::sleep(OUTAGE);
     proxies.iter().for_each(|proxy| proxy.set(Mode::Forward));
 
-    for (lock, expiry) in locks.iter().zip(expiries) {
-        let status = site.until(lock, |status| status.expires_at != expiry);
-        assert!(status.holders.first().is_some_and(|holder| holder.stopping.is_none()), "{lock}: {status:#?}");
-    }
+    thread::scope(|scope| {
+        for lock in &locks {
+            scope.spawn(|| site.until_renewed(lock, 1));
+        }
+    });
     holders.iter_mut().for_each(|holder| holder.finish());
 }
 

@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use distlock::backend::{Acquisition, Minting, Occupant, Renewal};
+use distlock::{
+    api::Tenure,
+    backend::{Acquisition, Minting, Occupant, Renewal},
+};
 use xtask::proxy::Mode;
 
 use super::{Probe, Rig, Subject};
@@ -124,6 +127,22 @@ pub fn renewal_keeps_the_key_and_silence_frees_it(subject: &Subject) {
     assert_eq!(poll(|| owner.renew().ok()), Some(Renewal::Lost));
     assert!(rival.keeps());
     rival.release().unwrap();
+}
+
+pub fn a_late_renewal_does_not_undo_a_raised_lease(subject: &Subject) {
+    let rig = Rig::new(subject);
+    let mut stale = rig.probe(2);
+    let mut raised = rig.resume(&Tenure { lease_seconds: LONG, ..stale.tenure.clone() });
+    raised.take();
+    assert!(stale.keeps());
+    let mut rival = rig.beside(subject).probe(LONG);
+    // No store keeps a key of 2 s for this long, so only the time can show that it has kept the longer lease.
+    let end = Instant::now() + Duration::from_millis(4500);
+    eventually("the short lease is over", || {
+        assert!(!rival.takes(), "the late renewal shortened the key's life");
+        Instant::now() > end
+    });
+    raised.release().unwrap();
 }
 
 pub fn a_dropped_hold_lapses_but_is_not_released(subject: &Subject) {

@@ -35,6 +35,7 @@ impl Subject {
 /// - `restarts`: stores whose holds outlive a connection.
 /// - `proxied`: stores that can be reached through a proxy, unlike those that send clients to other addresses.
 /// - `two_clusters`: stores outside the cluster.
+/// - `raises`: only where it is listed: once for each way in which a held key is given a longer lease.
 /// - `skew`: only where it is listed, as it is slow: once for each way of keeping time.
 ///
 /// The operator sees no difference between stores that share an implementation of `Hold`. So all but one of them are
@@ -80,6 +81,9 @@ macro_rules! conformance {
     (@hold proxied $subject:expr) => {
         conformance!(@cases $subject, hold: lost_replies_leave_nothing_behind a_stalled_connection_is_replaced);
     };
+    (@hold raises $subject:expr) => {
+        conformance!(@cases $subject, hold: a_late_renewal_does_not_undo_a_raised_lease);
+    };
     (@hold two_clusters $subject:expr) => {};
     (@hold skew $subject:expr) => {};
     (@lock basics $subject:expr) => {
@@ -88,6 +92,7 @@ macro_rules! conformance {
     (@lock restarts $subject:expr) => {
         conformance!(@cases $subject, lock: a_holder_outlives_a_killed_operator);
     };
+    (@lock raises $subject:expr) => {};
     (@lock proxied $subject:expr) => {};
     (@lock two_clusters $subject:expr) => {
         conformance!(@cases $subject, lock: two_busy_clusters_with_skewed_clocks_take_turns);

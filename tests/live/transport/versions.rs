@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::mock::{self, Mock, Verb};
-use crate::harness::{CLUSTER, PATIENCE, Site, block_on, start_cluster};
+use crate::harness::{CLUSTER, HOLD, PATIENCE, Site, block_on, start_cluster};
 
 const PAST_64_BITS: &str = "18446744073709551617";
 
@@ -72,6 +72,10 @@ fn after_a_restore_of_etcd_a_watch_lists_again_and_the_operator_grants() {
     let site = Site::on(&cluster);
     site.lock("kept", json!({}));
     site.until_reason("kept", "Acquired", "Free");
+    site.lock("frozen", json!({"leaseDurationSeconds": 4, "holderPolicy": {"holder": "freeze"}}));
+    site.until_reason("frozen", "Acquired", "Held");
+    let waiter = site.run(&["frozen"], HOLD);
+    site.until("frozen", |status| status.waiting == Some(1));
     cluster.back_up().unwrap();
     // The restored cluster must stay behind the watches for as long as the test waits.
     for number in 0..1000 {
@@ -85,7 +89,9 @@ fn after_a_restore_of_etcd_a_watch_lists_again_and_the_operator_grants() {
     cluster.api_server().kill().unwrap();
     first(&mut events, Result::err);
     cluster.restore().unwrap();
-    assert_eq!(first(&mut events, listed), "kept");
+    assert_eq!([first(&mut events, listed), first(&mut events, listed)], ["frozen", "kept"]);
     assert!(matches!(first(&mut events, Result::ok), Event::InitDone));
     site.hold("kept").finish();
+    site.lock("frozen", json!({"leaseDurationSeconds": 4}));
+    waiter.token();
 }

@@ -3,7 +3,7 @@
 use super::{Case, Finding, Reason};
 use crate::{
     api::{
-        Holder, KeepAlive,
+        Holder, HolderKind, KeepAlive,
         condition::reason,
         pod::{START_PATIENCE, trouble},
     },
@@ -72,7 +72,7 @@ impl Case<'_> {
     }
 
     fn release(&self, holder: &Holder, flags: &str) -> String {
-        match &holder.claim {
+        match holder.claim.as_ref().filter(|_| holder.kind() != HolderKind::Standing) {
             Some(claim) => self.hints.distlock(&format!("release {claim}{flags}")),
             None if holder.finished => self.hints.kubectl(&format!("edit dlock {}", self.name)),
             None => self.hints.drop_standing_holder(&self.name),

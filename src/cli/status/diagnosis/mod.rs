@@ -16,9 +16,12 @@ use crate::{
     },
     cli::{
         hints::{Hints, quoted},
-        queue::{self, SLACK_MILLISECONDS},
+        queue,
     },
 };
+
+/// For rounded times and clocks that differ a little.
+const SLACK_MILLISECONDS: i64 = 5000;
 
 /// Of many holders, only the most troubled are worth a person's reading.
 const MOST_HOLDERS: usize = 3;
@@ -84,7 +87,7 @@ impl Case<'_> {
                 && claim.status.as_ref().is_none_or(|status| status.answer().is_none())
                 && claim.creation_timestamp().is_some_and(|created| self.is_well_past(created.0))
         };
-        let edited = crate::api::last_written(self.lock);
+        let edited = last_edit(self.lock);
         let is_behind = Some(self.ledger.observed_generation) < self.lock.metadata.generation;
         let elections: Vec<_> = self.evidence.elections_for(&self.hints.namespace).collect();
         let has_leader = elections.iter().any(|election| self.has_leader(election));
@@ -178,4 +181,10 @@ impl Finding {
         self.next.push(Step { purpose, command });
         self
     }
+}
+
+/// When anything but its status was last written, as the API server has noted.
+fn last_edit(lock: &DistributedLock) -> Option<Timestamp> {
+    let writes = lock.managed_fields().iter().filter(|write| write.subresource.is_none());
+    writes.filter_map(|write| Some(write.time.as_ref()?.0)).max()
 }

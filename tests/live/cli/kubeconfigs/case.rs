@@ -112,7 +112,7 @@ impl Draft {
         self.reaches(user, "default")
     }
 
-    pub fn is_allowed(self) -> Case {
+    pub fn gets_in(self) -> Case {
         self.ends(Outcome::Allowed, "")
     }
 
@@ -120,7 +120,7 @@ impl Draft {
         self.ends(Outcome::MayNotImpersonate(resource.into()), "")
     }
 
-    pub fn is_refused(self, words: &'static str) -> Case {
+    pub fn gets_refused(self, words: &'static str) -> Case {
         self.ends(Outcome::Refused, words)
     }
 

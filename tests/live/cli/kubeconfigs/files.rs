@@ -23,25 +23,25 @@ fn choosing(bed: &Bed) -> Vec<Case> {
         bed.case("KUBECONFIG before HOME").file(".kube/config", &of_two).logs_in_as("one"),
         bed.case("the flag before KUBECONFIG").file("work/b", &of_two).flag("--kubeconfig=b").logs_in_as("two"),
         bed.case("an empty flag").flag("--kubeconfig=").flag("--context=").logs_in_as("one"),
-        bed.case("a flag that names no file").flag("--kubeconfig=mislaid").is_refused("mislaid"),
-        bed.case("a folder for a file").env("KUBECONFIG", "../kube").is_refused("../kube"),
+        bed.case("a flag that names no file").flag("--kubeconfig=mislaid").gets_refused("mislaid"),
+        bed.case("a folder for a file").env("KUBECONFIG", "../kube").gets_refused("../kube"),
         bed.case("no file, so KUBERNETES_MASTER").env("KUBECONFIG", "").logs_in_as("gateway"),
         bed.case("only missing files, and none in HOME is read")
             .env("KUBECONFIG", "mislaid")
             .file(".kube/config", &of_two)
             .logs_in_as("gateway"),
         bed.case("no current context").top(json!({"current-context": null})).logs_in_as("gateway"),
-        bed.case("a current context that is gone").top(json!({"current-context": "gone"})).is_refused("\"gone\""),
+        bed.case("a current context that is gone").top(json!({"current-context": "gone"})).gets_refused("\"gone\""),
         bed.case("--context").top(two_contexts.clone()).flag("--context=there").reaches("one", "there"),
         bed.case("--context, when the current one is gone")
             .top(with(two_contexts, json!({"current-context": "gone"})))
             .flag("--context=there")
             .reaches("one", "there"),
-        bed.case("--context that is gone").flag("--context=gone").is_refused("\"gone\""),
+        bed.case("--context that is gone").flag("--context=gone").gets_refused("\"gone\""),
         bed.case("the context's namespace").context(json!({"namespace": "team"})).reaches("one", "team"),
         bed.case("an empty namespace").context(json!({"namespace": ""})).logs_in_as("one"),
         bed.case("--namespace").context(json!({"namespace": "a/b"})).flag("--namespace=own").reaches("one", "own"),
-        bed.case("a slash in the namespace").context(json!({"namespace": "a/b"})).is_refused("\"a/b\""),
+        bed.case("a slash in the namespace").context(json!({"namespace": "a/b"})).gets_refused("\"a/b\""),
         bed.case("POD_NAMESPACE outside a pod").env("POD_NAMESPACE", "ci").logs_in_as("one"),
     ]
 }
@@ -66,7 +66,7 @@ fn merging(bed: &Bed) -> Vec<Case> {
             .env("KUBECONFIG", ":mislaid:empty:/dev/null::../kube/config:../kube/config:")
             .logs_in_as("one"),
         before("the first user wins", json!({"users": users(json!({"token": bed.two}))})).logs_in_as("two"),
-        before("a user is taken whole", json!({"users": users(json!({"as": "bob"}))})).is_refused("no credentials"),
+        before("a user is taken whole", json!({"users": users(json!({"as": "bob"}))})).gets_refused("no credentials"),
         before("the first current context wins", json!({"current-context": "other", "contexts": other_context}))
             .reaches("one", "other"),
         before("an empty current context hides none", json!({"current-context": ""})).logs_in_as("one"),
@@ -77,7 +77,7 @@ fn merging(bed: &Bed) -> Vec<Case> {
         bed.case("a broken file among good ones")
             .file("work/broken", "users: [")
             .env("KUBECONFIG", "../kube/config:broken")
-            .is_refused("broken"),
+            .gets_refused("broken"),
     ]
 }
 
@@ -109,12 +109,12 @@ fn parsing(bed: &Bed) -> Vec<Case> {
         bed.case("unused entries that are unusable")
             .top(json!({"users": [me, {"name": "a"}, {"name": "b", "user": {"exec": {"interactiveMode": "Often"}}}]}))
             .logs_in_as("one"),
-        bed.case("another kind").top(json!({"kind": "Pod"})).is_refused("not a Config"),
-        bed.case("another apiVersion").top(json!({"apiVersion": "v2"})).is_refused("not a Config"),
-        bed.case("two users of one name").top(json!({"users": [me, me]})).is_refused("two users"),
-        bed.case("a mistake beside a token").text(with_user(&format!("token: \"{one}"))).is_refused("at line"),
-        bed.case("a token where the user belongs").user(json!(one)).is_refused("the user \"me\""),
-        bed.case("a number for a token").user(json!({"token": 1234})).is_refused("the user \"me\""),
+        bed.case("another kind").top(json!({"kind": "Pod"})).gets_refused("not a Config"),
+        bed.case("another apiVersion").top(json!({"apiVersion": "v2"})).gets_refused("not a Config"),
+        bed.case("two users of one name").top(json!({"users": [me, me]})).gets_refused("two users"),
+        bed.case("a mistake beside a token").text(with_user(&format!("token: \"{one}"))).gets_refused("at line"),
+        bed.case("a token where the user belongs").user(json!(one)).gets_refused("the user \"me\""),
+        bed.case("a number for a token").user(json!({"token": 1234})).gets_refused("the user \"me\""),
     ]
 }
 

@@ -31,15 +31,15 @@ fn tokens(bed: &Bed) -> Vec<Case> {
             .user(json!({"tokenFile": "nowhere/../../token"}))
             .file("token", &bed.two)
             .logs_in_as("two"),
-        bed.case("a missing tokenFile").user(in_file.clone()).is_refused("kube/token"),
-        bed.case("an empty tokenFile").user(in_file).file("kube/token", "").is_refused("is empty"),
+        bed.case("a missing tokenFile").user(in_file.clone()).gets_refused("kube/token"),
+        bed.case("an empty tokenFile").user(in_file).file("kube/token", "").gets_refused("is empty"),
         bed.case("tokenFile before token").user(both.clone()).file("kube/token", &bed.two).logs_in_as("two"),
         bed.case("token, if the tokenFile is missing").user(both).logs_in_as("one"),
-        bed.case("a wrong token").user(json!({"token": "hunter2"})).is_refused(UNKNOWN),
-        bed.case("a newline in a token").user(json!({"token": format!("{}\n", bed.one)})).is_refused("line break"),
-        bed.case("a password").user(json!({"username": "a", "password": "hunter2"})).is_refused(UNKNOWN),
-        bed.case("a password and a token").user(json!({"username": "a", "token": bed.one})).is_refused("keep one"),
-        bed.case("a user that is gone").context(json!({"user": "gone"})).is_refused("no credentials"),
+        bed.case("a wrong token").user(json!({"token": "hunter2"})).gets_refused(UNKNOWN),
+        bed.case("a newline in a token").user(json!({"token": format!("{}\n", bed.one)})).gets_refused("line break"),
+        bed.case("a password").user(json!({"username": "a", "password": "hunter2"})).gets_refused(UNKNOWN),
+        bed.case("a password and a token").user(json!({"username": "a", "token": bed.one})).gets_refused("keep one"),
+        bed.case("a user that is gone").context(json!({"user": "gone"})).gets_refused("no credentials"),
     ]
 }
 
@@ -60,21 +60,22 @@ fn certificates(bed: &Bed) -> Vec<Case> {
         altered("data and a file", json!({"client-key": "key", "client-key-data": null})).logs_in_as("alice"),
         altered("base64 in lines", json!({"client-certificate-data": wrapped})).logs_in_as("alice"),
         altered("a certificate before a token", json!({"token": bed.one})).logs_in_as("alice"),
-        altered("two certificates", json!({"client-certificate": "crt"})).is_refused("keep one"),
-        altered("two keys", json!({"client-key": "key"})).is_refused("keep one"),
-        altered("no key", json!({"client-key-data": null})).is_refused("without its key"),
-        altered("a missing key", in_files("crt", "mislaid")).is_refused("mislaid"),
-        altered("another's key", json!({"client-key-data": base64(&bed.deputy.key_pem)})).is_refused("does not belong"),
-        altered("no PEM", json!({"client-certificate-data": base64("text")})).is_refused("not a PEM certificate"),
-        altered("no base64", json!({"client-key-data": alice.key_pem})).is_refused("not base64"),
+        altered("two certificates", json!({"client-certificate": "crt"})).gets_refused("keep one"),
+        altered("two keys", json!({"client-key": "key"})).gets_refused("keep one"),
+        altered("no key", json!({"client-key-data": null})).gets_refused("without its key"),
+        altered("a missing key", in_files("crt", "mislaid")).gets_refused("mislaid"),
+        altered("another's key", json!({"client-key-data": base64(&bed.deputy.key_pem)}))
+            .gets_refused("does not belong"),
+        altered("no PEM", json!({"client-certificate-data": base64("text")})).gets_refused("not a PEM certificate"),
+        altered("no base64", json!({"client-key-data": alice.key_pem})).gets_refused("not base64"),
         bed.case("a key alone is ignored").user(json!({"token": bed.one, "client-key": "mislaid"})).logs_in_as("one"),
         bed.case("X.509 version 1").user(certified(&authority.issue_version_1("old").unwrap())).logs_in_as("old"),
         bed.case("an expired certificate")
             .user(certified(&authority.issue_until("late", SystemTime::UNIX_EPOCH).unwrap()))
-            .is_refused(UNKNOWN),
+            .gets_refused(UNKNOWN),
         bed.case("a stranger's certificate")
             .user(certified(&Authority::new().unwrap().issue("alice").unwrap()))
-            .is_refused(UNKNOWN),
+            .gets_refused(UNKNOWN),
     ]
 }
 
@@ -83,11 +84,11 @@ fn impersonation(bed: &Bed) -> Vec<Case> {
     vec![
         deputy("as", json!({"as": "bob"})).logs_in_as("bob"),
         deputy("as, beyond ASCII", json!({"as": "zoë"})).logs_in_as("zoë"),
-        deputy("as-groups", json!({"as": "bob", "as-groups": ["a", "system:masters"]})).is_allowed(),
+        deputy("as-groups", json!({"as": "bob", "as-groups": ["a", "system:masters"]})).gets_in(),
         deputy("as-uid", json!({"as": "bob", "as-uid": "7"})).may_not_impersonate("uids"),
         deputy("as-user-extra", json!({"as": "bob", "as-user-extra": {"example.com/why": ["test"]}}))
             .may_not_impersonate("userextras/example.com/why"),
-        deputy("as-groups without as", json!({"as-groups": ["a"]})).is_refused("without a user"),
+        deputy("as-groups without as", json!({"as-groups": ["a"]})).gets_refused("without a user"),
     ]
 }
 
@@ -98,13 +99,13 @@ fn providers(bed: &Bed) -> Vec<Case> {
         oidc("a valid ID token", json!({"id-token": bed.one})).logs_in_as("one"),
         oidc("an expired ID token", json!({})).logs_in_as("two"),
         oidc("only a refresh token", json!({"id-token": null})).logs_in_as("two"),
-        oidc("no refresh token", json!({"refresh-token": null})).is_refused("refresh-token"),
-        oidc("a spent refresh token", json!({"refresh-token": "hunter2"})).is_refused("OIDC issuer"),
-        oidc("an unknown issuer", json!({"idp-certificate-authority-data": null})).is_refused("unknown authority"),
-        oidc("no client-id", json!({"id-token": bed.one, "client-id": null})).is_refused("client-id"),
+        oidc("no refresh token", json!({"refresh-token": null})).gets_refused("refresh-token"),
+        oidc("a spent refresh token", json!({"refresh-token": "hunter2"})).gets_refused("OIDC issuer"),
+        oidc("an unknown issuer", json!({"idp-certificate-authority-data": null})).gets_refused("unknown authority"),
+        oidc("no client-id", json!({"id-token": bed.one, "client-id": null})).gets_refused("client-id"),
         bed.case("the gcp provider")
             .user(json!({"auth-provider": {"name": "gcp", "config": {"id-token": bed.one}}}))
-            .is_refused("exec plugin"),
+            .gets_refused("exec plugin"),
     ]
 }
 

@@ -40,21 +40,21 @@ pub fn cases(bed: &Bed) -> Vec<Case> {
         case("IfAvailable at a terminal", json!({})).at_a_terminal().logs_in_as("two"),
         case("Never at a terminal", json!({"interactiveMode": "Never"})).at_a_terminal().logs_in_as("two"),
         case("Always at a terminal", json!({"interactiveMode": "Always"})).at_a_terminal().logs_in_as("two"),
-        case("Always without one", json!({"interactiveMode": "Always"})).is_refused("needs a terminal"),
-        case("v1 without interactiveMode", json!({"interactiveMode": null})).is_refused("interactiveMode"),
+        case("Always without one", json!({"interactiveMode": "Always"})).gets_refused("needs a terminal"),
+        case("v1 without interactiveMode", json!({"interactiveMode": null})).gets_refused("interactiveMode"),
         case("v1beta1 without interactiveMode", json!({"apiVersion": V1BETA1, "interactiveMode": null}))
             .env("REPLY_TEXT", &reply(V1BETA1, &token))
             .at_a_terminal()
             .logs_in_as("two"),
-        case("v1alpha1", json!({"apiVersion": "client.authentication.k8s.io/v1alpha1"})).is_refused("v1beta1"),
-        case("a reply in another version", json!({"apiVersion": V1BETA1})).is_refused("another apiVersion"),
+        case("v1alpha1", json!({"apiVersion": "client.authentication.k8s.io/v1alpha1"})).gets_refused("v1beta1"),
+        case("a reply in another version", json!({"apiVersion": V1BETA1})).gets_refused("another apiVersion"),
         case("arguments stay as they are", json!({"args": ["../kube/plugin", "", "a  b", "$HOME"]})).logs_in_as("two"),
         case("inherited variables", json!({"env": null})).env("COLOR", "red").logs_in_as("two"),
         case("env before the inherited", json!({"env": [{"name": "COLOR", "value": "blue"}]}))
             .env("COLOR", "red")
             .logs_in_as("two"),
         case("env without a value", json!({"env": [{"name": "COLOR"}]})).env("COLOR", "red").logs_in_as("two"),
-        case("env without a name", json!({"env": [{"value": "hunter2"}]})).is_refused("without a name"),
+        case("env without a name", json!({"env": [{"value": "hunter2"}]})).gets_refused("without a name"),
         case("provideClusterInfo", json!({"provideClusterInfo": true})).logs_in_as("two"),
         case("provideClusterInfo, with a file and an extension", json!({"provideClusterInfo": true}))
             .cluster(json!({"certificate-authority-data": null, "certificate-authority": "ca"}))
@@ -63,25 +63,25 @@ pub fn cases(bed: &Bed) -> Vec<Case> {
             .logs_in_as("two"),
         case("a command relative to the kubeconfig", json!({"command": "../../../../../../../../../../bin/sh"}))
             .logs_in_as("two"),
-        case("a command beside the kubeconfig", json!({"command": "./mislaid"})).is_refused("kube/mislaid"),
+        case("a command beside the kubeconfig", json!({"command": "./mislaid"})).gets_refused("kube/mislaid"),
         case("a command in PATH", json!({"command": "sh"})).logs_in_as("two"),
-        case("a missing command", json!({"command": "mislaid", "installHint": "Ask Pat."})).is_refused("Ask Pat."),
-        case("no command", json!({"command": null})).is_refused("without a command"),
+        case("a missing command", json!({"command": "mislaid", "installHint": "Ask Pat."})).gets_refused("Ask Pat."),
+        case("no command", json!({"command": null})).gets_refused("without a command"),
         case("a plugin that fails", json!({"args": ["-c", "echo hunter2; echo the session has expired >&2; exit 1"]}))
-            .is_refused("the session has expired"),
-        case("a bare token", json!({})).env("REPLY_TEXT", &bed.two).is_refused("ExecCredential"),
+            .gets_refused("the session has expired"),
+        case("a bare token", json!({})).env("REPLY_TEXT", &bed.two).gets_refused("ExecCredential"),
         case("a reply in YAML", json!({}))
             .env("REPLY_TEXT", &format!("apiVersion: {V1}\nkind: ExecCredential\nstatus:\n  token: {}", bed.two))
             .logs_in_as("two"),
         replying("a plugin's certificate", alice.clone()).logs_in_as("alice"),
-        replying("a certificate without its key", with(alice, json!({"clientKeyData": null}))).is_refused("only one"),
-        replying("an empty status", json!({})).is_refused("neither"),
+        replying("a certificate without its key", with(alice, json!({"clientKeyData": null}))).gets_refused("only one"),
+        replying("an empty status", json!({})).gets_refused("neither"),
         replying("a far expiry", expiring("2999-01-01T00:00:00+02:00")).logs_in_as("two"),
         replying("Go's zero time", expiring("0001-01-01T00:00:00Z")).logs_in_as("two"),
-        replying("an expiry that is no time", expiring("soon")).is_refused("expirationTimestamp"),
+        replying("an expiry that is no time", expiring("soon")).gets_refused("expirationTimestamp"),
         beside("a token before a plugin", json!({"token": bed.one})).logs_in_as("one"),
         beside("a certificate before a plugin", certified(&bed.alice)).logs_in_as("alice"),
-        beside("a plugin and a provider", json!({"auth-provider": {"name": "oidc"}})).is_refused("keep one"),
+        beside("a plugin and a provider", json!({"auth-provider": {"name": "oidc"}})).gets_refused("keep one"),
         case("no plugin runs for plain HTTP", json!({}))
             .cluster(json!({"server": format!("http://127.0.0.1:{}", bed.gateway.port)}))
             .logs_in_as("gateway"),

@@ -21,18 +21,18 @@ pub fn cases(bed: &Bed) -> Vec<Case> {
         bare("--namespace").flag("--namespace=own").reaches("two", "own"),
         bare("POD_NAMESPACE").env("POD_NAMESPACE", "told").reaches("two", "told"),
         bare("an empty namespace file").file("account/namespace", "").reaches("two", "default"),
-        bare("--context").flag("--context=gone").is_refused("\"gone\""),
-        bare("--kubeconfig that names no file").flag("--kubeconfig=mislaid").is_refused("mislaid"),
+        bare("--context").flag("--context=gone").gets_refused("\"gone\""),
+        bare("--kubeconfig that names no file").flag("--kubeconfig=mislaid").gets_refused("mislaid"),
         bare("no port").env("KUBERNETES_SERVICE_PORT", "").reaches("gateway", "default"),
         bare("another cluster's authority")
             .file("account/ca.crt", &bed.alice.cert_pem)
-            .is_refused("TLS with the API server failed"),
+            .gets_refused("TLS with the API server failed"),
         tokenless("no token").env("KUBECONFIG", "").reaches("gateway", "default"),
         pod("KUBECONFIG that names no file").env("KUBECONFIG", "mislaid").reaches("two", "ci"),
         pod("an empty kubeconfig").text("").reaches("two", "ci"),
-        pod("a broken kubeconfig").text("users: [").is_refused("not valid"),
+        pod("a broken kubeconfig").text("users: [").gets_refused("not valid"),
         pod("no current context").top(json!({"current-context": null})).reaches("two", "ci"),
-        pod("a current context that is gone").top(json!({"current-context": "gone"})).is_refused("\"gone\""),
+        pod("a current context that is gone").top(json!({"current-context": "gone"})).gets_refused("\"gone\""),
         pod("a context with only a namespace")
             .context(json!({"cluster": null, "user": null, "namespace": "team"}))
             .reaches("two", "team"),

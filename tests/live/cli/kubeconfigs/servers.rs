@@ -23,13 +23,14 @@ pub fn cases(bed: &Bed) -> Vec<Case> {
         at("plain HTTP gets no token", format!("http://127.0.0.1:{gateway}")).logs_in_as("gateway"),
         at("no scheme is plain HTTP", format!("127.0.0.1:{gateway}")).logs_in_as("gateway"),
         at("no scheme, and a host name", format!("localhost:{gateway}")).logs_in_as("gateway"),
-        at("no scheme, and a server that speaks TLS", format!("127.0.0.1:{port}")).is_refused("HTTPS server"),
-        at("no scheme, and a path", format!("127.0.0.1:{prefixed}/k8s/a")).is_refused("not a URL"),
+        at("no scheme, and a server that speaks TLS", format!("127.0.0.1:{port}")).gets_refused("HTTPS server"),
+        at("no scheme, and a path", format!("127.0.0.1:{prefixed}/k8s/a")).gets_refused("not a URL"),
         at("a path", format!("http://127.0.0.1:{prefixed}/k8s/a")).logs_in_as("gateway"),
         at("a path, a slash and a query", format!("http://127.0.0.1:{prefixed}/k8s/a/?b=c")).logs_in_as("gateway"),
-        at("a password in the URL", format!("https://a:hunter2@127.0.0.1:{port}")).is_refused("does not accept"),
-        at("another scheme", format!("ftp://127.0.0.1:{port}")).is_refused("not a URL"),
-        at("TLS with a server that has none", format!("https://127.0.0.1:{gateway}")).is_refused("does not speak TLS"),
+        at("a password in the URL", format!("https://a:hunter2@127.0.0.1:{port}")).gets_refused("does not accept"),
+        at("another scheme", format!("ftp://127.0.0.1:{port}")).gets_refused("not a URL"),
+        at("TLS with a server that has none", format!("https://127.0.0.1:{gateway}"))
+            .gets_refused("does not speak TLS"),
         at("impersonation over plain HTTP", format!("http://127.0.0.1:{gateway}"))
             .user(json!({"as": "bob"}))
             .may_not_impersonate("users"),
@@ -49,35 +50,35 @@ pub fn tls_cases(bed: &Bed) -> Vec<Case> {
     let insecure = || json!({"insecure-skip-tls-verify": true});
     vec![
         untrusting("an authority in a file").cluster(json!({"certificate-authority": "ca"})).logs_in_as("one"),
-        untrusting("a missing authority").cluster(json!({"certificate-authority": "mislaid"})).is_refused("mislaid"),
-        untrusting("the system's authorities").is_refused(UNKNOWN_AUTHORITY),
+        untrusting("a missing authority").cluster(json!({"certificate-authority": "mislaid"})).gets_refused("mislaid"),
+        untrusting("the system's authorities").gets_refused(UNKNOWN_AUTHORITY),
         untrusting("SSL_CERT_FILE").env("SSL_CERT_FILE", "../kube/ca").logs_in_as("one"),
         untrusting("SSL_CERT_DIR").env("SSL_CERT_DIR", "../kube").logs_in_as("one"),
         untrusting("insecure-skip-tls-verify").cluster(insecure()).cluster(named("other.test")).logs_in_as("one"),
-        bed.case("insecure, and an authority").cluster(insecure()).is_refused("keep one"),
+        bed.case("insecure, and an authority").cluster(insecure()).gets_refused("keep one"),
         bed.case("an authority twice")
             .cluster(json!({"certificate-authority": "ca"}))
             .file("kube/ca", ours)
-            .is_refused("keep one"),
+            .gets_refused("keep one"),
         trusting("a bundle", &format!("{strangers}# ours\n{ours}")).logs_in_as("one"),
         trusting("another authority, and ours only in the system", &strangers)
             .file("kube/ca", ours)
             .env("SSL_CERT_FILE", "../kube/ca")
-            .is_refused(UNKNOWN_AUTHORITY),
-        trusting("an authority that is no PEM", "text").is_refused("no PEM certificate"),
+            .gets_refused(UNKNOWN_AUTHORITY),
+        trusting("an authority that is no PEM", "text").gets_refused("no PEM certificate"),
         bed.case("tls-server-name").cluster(named("10.96.0.1")).logs_in_as("one"),
-        bed.case("a name that the certificate lacks").cluster(named("other.test")).is_refused("not valid for name"),
+        bed.case("a name that the certificate lacks").cluster(named("other.test")).gets_refused("not valid for name"),
         trusting("the server's own certificate", &shown("api")).logs_in_as("one"),
         trusting("a pinned CA as the server's own", &shown(SELF_SIGNED_NAME))
             .cluster(named(SELF_SIGNED_NAME))
             .logs_in_as("one"),
         trusting("the same, by a name that it lacks", &shown(SELF_SIGNED_NAME))
             .cluster(named(UNLISTED_NAME))
-            .is_refused("not valid for name"),
-        trusting("the same, expired", &shown(EXPIRED_NAME)).cluster(named(EXPIRED_NAME)).is_refused("has expired"),
+            .gets_refused("not valid for name"),
+        trusting("the same, expired", &shown(EXPIRED_NAME)).cluster(named(EXPIRED_NAME)).gets_refused("has expired"),
         trusting("the same, with another pinned", &shown(EXPIRED_NAME))
             .cluster(named(SELF_SIGNED_NAME))
-            .is_refused(UNKNOWN_AUTHORITY),
+            .gets_refused(UNKNOWN_AUTHORITY),
     ]
 }
 
@@ -99,11 +100,11 @@ pub fn proxy_cases(bed: &Bed) -> Vec<Case> {
         through("an HTTP proxy", &http).logs_in_as("one"),
         through("an HTTPS proxy", &https).logs_in_as("one"),
         through("a SOCKS5 proxy", &socks).logs_in_as("one"),
-        through("a wrong password for HTTP", &wrong_password(&http)).is_refused("refused the login"),
-        through("a wrong password for SOCKS5", &wrong_password(&socks)).is_refused("refused the login"),
-        through("a proxy of another kind", &socks.replace("socks5", "socks4")).is_refused("proxy-url"),
-        through("a proxy-url without a scheme", &http.replace("http://", "")).is_refused("proxy-url"),
-        through("a proxy that is down", &dead).is_refused("not answering: through the proxy"),
+        through("a wrong password for HTTP", &wrong_password(&http)).gets_refused("refused the login"),
+        through("a wrong password for SOCKS5", &wrong_password(&socks)).gets_refused("refused the login"),
+        through("a proxy of another kind", &socks.replace("socks5", "socks4")).gets_refused("proxy-url"),
+        through("a proxy-url without a scheme", &http.replace("http://", "")).gets_refused("proxy-url"),
+        through("a proxy that is down", &dead).gets_refused("not answering: through the proxy"),
         through("proxy-url before the variables", &http)
             .env("HTTPS_PROXY", &dead)
             .env("NO_PROXY", "*")

@@ -8,7 +8,7 @@ use self::server::SHARED;
 const LONG: i32 = 600;
 
 conformance!(conformance, SHARED.subject());
-conformance!(clocks, SHARED.subject(), [skew]);
+conformance!(clocks, SHARED.subject(), [raises, skew]);
 
 pub fn subjects() -> Vec<crate::suite::Subject> {
     vec![SHARED.subject()]

@@ -26,7 +26,7 @@ fn copies(servers: &[Redis], key: &str, value: &str) -> usize {
 }
 
 conformance!(conformance, subject(&*FIVE));
-conformance!(clocks, subject(&*FIVE), [skew]);
+conformance!(clocks, subject(&*FIVE), [raises, skew]);
 
 #[apply(live)]
 fn the_promise_is_the_lease_less_drift() {

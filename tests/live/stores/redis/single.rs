@@ -18,7 +18,7 @@ use crate::harness::{Site, unique};
 static VALKEY: LazyLock<Redis> = LazyLock::new(|| Redis::launch(Program::ValkeyServer, "", &[]));
 
 conformance!(redis_conformance, REDIS.subject());
-conformance!(clocks, REDIS.subject(), [skew]);
+conformance!(clocks, REDIS.subject(), [raises, skew]);
 conformance!(variant valkey_conformance, VALKEY.subject());
 
 #[apply(live)]

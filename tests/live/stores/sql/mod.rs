@@ -78,7 +78,7 @@ fn assert_fault<T: std::fmt::Debug>(outcome: Result<T, Fault>, kind: FaultKind, 
 conformance!(postgres_unique_row, subject(Engine::Postgres, "UniqueRow"));
 conformance!(variant postgres_optimistic, subject(Engine::Postgres, "Optimistic"));
 conformance!(postgres_pessimistic, subject(Engine::Postgres, "Pessimistic"), [basics, proxied, two_clusters]);
-conformance!(postgres_skewed, subject(Engine::Postgres, "UniqueRow"), [skew]);
+conformance!(postgres_skewed, subject(Engine::Postgres, "UniqueRow"), [raises, skew]);
 conformance!(variant postgres_key_only, key_only(Engine::Postgres), [basics, restarts]);
 
 conformance!(variant mysql_unique_row, subject(Engine::MySql, "UniqueRow"));

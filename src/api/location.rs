@@ -1,0 +1,97 @@
+//! Where a lock's key is, and what the other clients of that store need from us.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::stores::{Backend, SqlRecipe};
+
+/// A store and a key in it, as a spec names them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub backend: Backend,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+/// Whom a store shows as the owner of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    Nobody,
+    Us,
+    Other,
+}
+
+/// A time for which a busy lock leaves its key free, so that a rival who polls finds it so.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pause {
+    /// A little more than the time between two of the rival's polls.
+    pub length: Duration,
+    /// The pause is due once the key has been in use for this long, and for this many grants.
+    pub after: Duration,
+    pub after_grants: u32,
+}
+
+/// For other distlock clusters, and for libraries that poll ten times a second, as redis-py does.
+const SHORT_PAUSE: Pause =
+    Pause { length: Duration::from_millis(140), after: Duration::from_millis(2300), after_grants: 4 };
+/// For applications that poll every second or two. With the short pause, it takes under a tenth of the time.
+const LONG_PAUSE: Pause =
+    Pause { length: Duration::from_millis(2200), after: Duration::from_secs(55), after_grants: 1 };
+/// By default, client-go's leader election polls every 2 to 4.4 s.
+const LEASE_PAUSE: Pause =
+    Pause { length: Duration::from_millis(4600), after: Duration::from_secs(50), after_grants: 1 };
+
+/// Before 0.27, client-go takes a Lease that has not changed for 15 s, whatever duration the Lease states.
+const SHARED_LEASE_RENEWAL: Duration = Duration::from_secs(8);
+
+impl Location {
+    /// The key in the store. One manifest applied to two clusters gives the same key.
+    pub fn key_for(&self, namespace: &str, name: &str) -> String {
+        self.key.clone().unwrap_or_else(|| match self.backend {
+            Backend { kubernetes: Some(_), .. } => format!("distlock-{name}"),
+            Backend { zookeeper: Some(_), .. } => format!("/distlock/{namespace}/{name}"),
+            _ => format!("distlock:{namespace}:{name}"),
+        })
+    }
+
+    /// The name of the backend's field.
+    pub fn kind(&self) -> Option<&'static str> {
+        self.backend.describe().map(|(kind, _)| kind)
+    }
+
+    /// Whether the two differ at most in what may change under a holder, such as addresses and credentials.
+    pub fn is_same_key(&self, other: &Self, namespace: &str, name: &str) -> bool {
+        let sql = |location: &Self| location.backend.sql.as_ref().map(|sql| (sql.table.clone(), sql.recipe));
+        let zookeeper = |location: &Self| location.backend.zookeeper.as_ref().map(|zookeeper| zookeeper.recipe);
+        (self.key == other.key || self.key_for(namespace, name) == other.key_for(namespace, name))
+            && self.kind() == other.kind()
+            && sql(self) == sql(other)
+            && zookeeper(self) == zookeeper(other)
+    }
+
+    pub fn is_in_api_server(&self) -> bool {
+        self.backend.kubernetes.is_some()
+    }
+
+    /// Another cluster may share any key outside the API server. An application shares only a key that the spec names.
+    pub fn pauses(&self) -> &'static [Pause] {
+        match (self.is_in_api_server(), &self.key) {
+            (true, None) => &[],
+            (true, Some(_)) => &[LEASE_PAUSE],
+            (false, None) => &[SHORT_PAUSE],
+            (false, Some(_)) => &[SHORT_PAUSE, LONG_PAUSE],
+        }
+    }
+
+    /// How often the key must be renewed for its rivals to respect it, however long its lease is.
+    pub fn longest_renewal_interval(&self) -> Option<Duration> {
+        (self.is_in_api_server() && self.key.is_some()).then_some(SHARED_LEASE_RENEWAL)
+    }
+
+    /// Whether a held key can be given a longer lease. A session's time-out is fixed when the session begins.
+    pub fn can_raise_lease(&self) -> bool {
+        let is_row_lock = self.backend.sql.as_ref().is_some_and(|sql| sql.recipe == SqlRecipe::Pessimistic);
+        !is_row_lock && self.backend.zookeeper.is_none()
+    }
+}

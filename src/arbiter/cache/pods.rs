@@ -1,0 +1,40 @@
+//! The pod controller's last report of each pod.
+
+use std::{collections::HashMap, time::Instant};
+
+use crate::arbiter::objects::{PodReport, PodState};
+
+/// By UID, each with when it entered its present state.
+#[derive(Default)]
+pub struct PodReports(HashMap<String, (PodReport, Instant)>);
+
+impl PodReports {
+    pub fn update(&mut self, uid: String, report: Option<PodReport>, now: Instant) {
+        let earlier = self.0.remove(&uid);
+        let Some(report) = report else { return };
+        let unchanged = earlier.filter(|(earlier, _)| earlier.state == report.state);
+        self.0.insert(uid, (report, unchanged.map_or(now, |(_, since)| since)));
+    }
+
+    pub fn get(&self, uid: Option<&str>) -> Option<&PodReport> {
+        self.0.get(uid?).map(|(report, _)| report)
+    }
+
+    pub fn state(&self, uid: Option<&str>) -> Option<PodState> {
+        self.get(uid).map(|report| report.state)
+    }
+
+    pub fn vanished_at(&self, uid: &str) -> Option<Instant> {
+        let (report, since) = self.0.get(uid)?;
+        (report.state == PodState::Vanished).then_some(*since)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, (report, _))| report.state == PodState::Running).map(|(uid, _)| uid.as_str())
+    }
+
+    /// Whether any pod wants the lock.
+    pub fn has_contender(&self) -> bool {
+        self.0.values().any(|(report, _)| report.state.contends())
+    }
+}

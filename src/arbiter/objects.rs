@@ -1,0 +1,178 @@
+//! A lock, a claim and a pod, each reduced to what the arbiter decides by.
+
+use crate::api::{
+    ClaimStatus, DistributedLockSpec, FencingToken, HolderPolicy, KeepAlive, Ledger, Location, LockClaimSpec, Mode,
+    Pause, condition::Fault, is_standing_claim, standing_claim_name, timing::Lease,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Lock {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub version: i64,
+    pub generation: i64,
+    pub is_deleting: bool,
+    pub has_finalizer: bool,
+    pub other_finalizers: Vec<String>,
+    /// `None` if it cannot be read.
+    pub spec: Option<DistributedLockSpec>,
+    /// Where the spec puts the key. It goes into the ledger, so any password has been taken out of it.
+    pub wanted_location: Option<Location>,
+    /// A person's statement about the holder whose deleted claim had this UID.
+    pub release: Option<(String, Release)>,
+    pub ledger: Ledger,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    pub name: String,
+    pub uid: String,
+    pub version: i64,
+    pub generation: i64,
+    pub is_deleting: bool,
+    pub spec: LockClaimSpec,
+    /// Why it cannot be granted as written.
+    pub invalid_because: Option<Fault>,
+    pub heartbeat: Option<String>,
+    /// The version at which its author says that it was created.
+    pub ticket: Option<i64>,
+    /// Its client has yet to see the grant, so its `ttlSeconds` do not apply.
+    pub is_unconfirmed: bool,
+    pub release: Option<Release>,
+    pub forced_by: Option<String>,
+    /// It asks for no hold, but that the `once` ID which succeeded under this token be forgotten.
+    pub forget: Option<FencingToken>,
+    /// The pod in which its client says that it runs.
+    pub client_pod: Option<String>,
+    pub status: ClaimStatus,
+}
+
+/// A statement that a claim's work has stopped.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    pub has_succeeded: bool,
+    /// The person who says so, if it is not the holder itself.
+    pub assumed_by: Option<String>,
+}
+
+/// What the pod controller has found out about one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodReport {
+    pub state: PodState,
+    pub mode: Mode,
+    pub priority: i32,
+    pub node: Option<String>,
+    pub grace_seconds: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    /// Its gate or an init container holds it back.
+    Waiting,
+    /// It waits, but cannot be granted until its annotations are fixed.
+    Invalid,
+    Running,
+    /// It may be at work, and may not be deleted.
+    Unlabelled,
+    Terminating,
+    /// It is gone or has been marked as failed, but no kubelet saw its containers end.
+    Vanished,
+    /// No container runs or will run, or the pod runs on without the lock by its own choice.
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reference {
+    pub name: String,
+    pub uid: String,
+}
+
+impl Lock {
+    pub fn lease(&self) -> Lease {
+        self.spec.as_ref().map_or(Lease::DEFAULT, |spec| Lease::from_seconds(spec.lease_duration_seconds))
+    }
+
+    pub fn policy(&self) -> Option<&HolderPolicy> {
+        self.spec.as_ref().map(|spec| &spec.holder_policy)
+    }
+
+    pub fn standing_holder(&self) -> Option<&String> {
+        match self.policy() {
+            _ if self.is_deleting => None,
+            Some(policy) => policy.holder.as_ref(),
+            // A spec that cannot be read does not say that the holder has stopped.
+            None => self.ledger.standing.as_ref().map(|place| &place.holder),
+        }
+    }
+
+    /// Whether the spec names another key than the one that was last taken.
+    pub fn is_moving(&self) -> bool {
+        match (&self.ledger.location, &self.wanted_location) {
+            (Some(present), Some(wanted)) => !present.is_same_key(wanted, &self.namespace, &self.name),
+            _ => false,
+        }
+    }
+
+    /// Whether the key is now somewhere other than at `location`.
+    pub fn has_moved_from(&self, location: Option<&Location>) -> bool {
+        let both = location.zip(self.location());
+        both.is_some_and(|(earlier, present)| !earlier.is_same_key(present, &self.namespace, &self.name))
+    }
+
+    pub fn pauses(&self) -> &'static [Pause] {
+        self.location().map_or(&[], Location::pauses)
+    }
+
+    /// Where the key is now.
+    pub fn location(&self) -> Option<&Location> {
+        if self.is_moving() { self.ledger.location.as_ref() } else { self.wanted_location.as_ref() }
+    }
+}
+
+impl Claim {
+    pub fn reference(&self) -> Reference {
+        Reference { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    pub fn is_standing(&self) -> bool {
+        is_standing_claim(&self.name) && self.name == standing_claim_name(&self.spec.lock)
+    }
+
+    pub fn beats(&self) -> bool {
+        self.spec.keep_alive == KeepAlive::Heartbeat
+    }
+
+    /// What its hold rests on. One with a time limit needs heartbeats only until its client has seen the grant.
+    pub fn keep_alive_as_holder(&self) -> KeepAlive {
+        let has_its_time = self.spec.ttl_seconds.is_some() && !self.is_unconfirmed;
+        if has_its_time { KeepAlive::Manual } else { self.spec.keep_alive }
+    }
+
+    pub fn pod_uid(&self) -> Option<&str> {
+        self.spec.pod.as_ref().filter(|_| self.invalid_because.is_none()).map(|pod| pod.uid.as_str())
+    }
+
+    /// The lease that its client times heartbeats by, if it has been told one.
+    pub fn told_lease(&self) -> Option<Lease> {
+        self.status.lease_milliseconds.map(Lease::from_millis)
+    }
+
+    /// Whether it was last answered by another lock of the same name.
+    pub fn is_foreign_to(&self, lock: &Lock) -> bool {
+        self.status.lock_uid.as_ref().is_some_and(|uid| *uid != lock.uid)
+    }
+
+    /// The last heartbeat that can extend a hold. An ended claim is never echoed, so its later ones mean nothing.
+    pub fn last_heartbeat(&self) -> &str {
+        let heartbeat = if self.status.is_ended() { &self.status.heartbeat } else { &self.heartbeat };
+        heartbeat.as_deref().unwrap_or_default()
+    }
+}
+
+impl PodState {
+    /// Whether the pod wants the lock or has it, and may be deleted.
+    pub fn contends(self) -> bool {
+        matches!(self, Self::Waiting | Self::Invalid | Self::Running)
+    }
+}

@@ -1,0 +1,73 @@
+//! What a lock takes over from an earlier lock of its name, and the pods that started without waiting for it.
+
+use std::collections::HashSet;
+
+use super::holders;
+use crate::{
+    api::{FencingToken, Ledger, StopReason},
+    arbiter::{
+        cache::{claims::claim_uids, liveness::TrackedClaim},
+        objects::PodState,
+        state::View,
+    },
+};
+
+/// Enters every claim that may be at work under a grant which this ledger never made, so that it is waited out.
+pub fn adopt_orphans(ledger: &mut Ledger, view: View) {
+    let stored = &view.lock.ledger;
+    let holding_claims = claim_uids(&stored.holders);
+    let holding_pods = pod_uids(stored);
+    for tracked in view.claims.iter().filter(|tracked| !holding_claims.contains(tracked.claim.uid.as_str())) {
+        let claim = &tracked.claim;
+        let is_not_ours = |token| claim.is_foreign_to(view.lock) || Some(token) > stored.last_fencing_token;
+        let pod = claim.pod_uid().filter(|uid| !holding_pods.contains(uid));
+        let (token, why) = match claim.status.fencing_token {
+            Some(token) if is_not_ours(token) => {
+                ledger.last_fencing_token = ledger.last_fencing_token.max(Some(token));
+                (token, StopReason::LockReplaced)
+            }
+            _ if view.pods.state(pod) == Some(PodState::Running) => (FencingToken(0), StopReason::NotGranted),
+            _ => continue,
+        };
+        let mut orphan = holders::new_holder(tracked, token, claim.told_lease().unwrap_or(view.lock.lease()), view.now);
+        orphan.ask_to_stop(why);
+        ledger.holders.push(orphan);
+    }
+}
+
+/// A lock grants nothing until the server has listed its claims, each has been fenced, and the `once` IDs are read.
+pub fn initialize(ledger: &mut Ledger, view: View) {
+    if !ledger.initialized
+        && let Some(saved) = &view.memory.saved_once_ids
+        && !has_unfenced_claim(view)
+    {
+        let own = std::mem::take(&mut ledger.completed);
+        for done in saved.iter().cloned().chain(own) {
+            holders::record_completion(ledger, done);
+        }
+        ledger.initialized = true;
+    }
+}
+
+/// An earlier lock's ledger may name this claim, and a stale operator could still tell it so. Any answer of ours moves
+/// the claim's revision and names this lock, after which that operator's write fails.
+pub fn needs_fencing_answer(tracked: &TrackedClaim, view: View) -> bool {
+    let claim = &tracked.claim;
+    let was_listed = view.memory.listed_claims.as_ref().is_some_and(|listed| listed.contains(&claim.uid));
+    let may_be_named = claim.is_foreign_to(view.lock) || was_listed && claim.status.lock_uid.is_none();
+    may_be_named && claim.status.fencing_token.is_none() && claim.release.is_none() && !claim.status.is_ended()
+}
+
+pub fn has_unfenced_claim(view: View) -> bool {
+    view.claims.iter().any(|tracked| needs_fencing_answer(tracked, view))
+}
+
+/// Whether a pod is at work that cannot be entered yet, because its claim has still to be filed.
+pub fn has_unknown_pod(ledger: &Ledger, view: View) -> bool {
+    let holding = pod_uids(ledger);
+    view.pods.running().any(|uid| !holding.contains(uid))
+}
+
+fn pod_uids(ledger: &Ledger) -> HashSet<&str> {
+    ledger.holders.iter().filter_map(|holder| holder.pod_uid.as_deref()).collect()
+}

@@ -1,0 +1,171 @@
+//! The parts of the ledger that may be written late: conditions, expiry times, counts, and the time measured so far.
+//!
+//! Only the last bears on a decision. It lets the next operator wait less, and is safe at any age.
+
+use std::time::{Duration, Instant};
+
+use super::grant::Admission;
+use crate::{
+    api::{
+        Holder, HolderKind, HolderPhase, Ledger, MAX_HOLDERS, Occupant, StoreStatus,
+        condition::{ACQUIRED, Condition, READY, Verdict, reason},
+    },
+    arbiter::state::{Summary, View},
+};
+
+/// Two operators may differ on whether the store answers and on who waits. Each repeats itself only this often.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Brings the reports up to date, and returns from when that is worth a write by itself.
+pub fn update(ledger: &mut Ledger, admission: Admission, waiters: usize, view: View) -> Option<Instant> {
+    let granted = if let Admission::Granted(count) = admission { count } else { 0 };
+    let waiting = waiters - granted;
+    let mut due = Vec::new();
+    for holder in &mut ledger.holders {
+        due.extend(record_countdown(holder, waiting > 0, view));
+        due.extend(advance_expiry(holder, view));
+    }
+    let first = ledger.holders.first();
+    ledger.holder = first.map(|holder| holder.name.clone());
+    ledger.expires_at = first.map(|holder| holder.expires_at.clone());
+    ledger.fencing_token = first.map(|holder| holder.fencing_token);
+    ledger.waiting = Some(waiting.try_into().unwrap_or(i32::MAX));
+
+    let ready = ready(ledger, view);
+    let is_known = ready.is_some();
+    if is_known {
+        ledger.observed_generation = view.lock.generation;
+        describe_store(ledger, view);
+    }
+    let stored = &view.lock.ledger.conditions;
+    let condition = |kind, verdict: Verdict| verdict.into_condition(kind, stored, view.lock.generation, view.now.wall);
+    let ready = ready.map(|verdict| condition(READY, verdict)).or_else(|| Condition::find(stored, READY).cloned());
+    let acquired = condition(ACQUIRED, acquired(ledger, admission, view));
+    ledger.conditions = ready.into_iter().chain([acquired]).collect();
+
+    due.extend(summary_due_at(ledger, view));
+    due.into_iter().min().filter(|_| is_known)
+}
+
+/// Returns when the holder's countdown should next be recorded, and records it if that is now.
+fn record_countdown(holder: &mut Holder, has_waiters: bool, view: View) -> Option<Instant> {
+    let countdown = view.countdown(holder)?;
+    let measured = countdown.measured(view.now.instant);
+    holder.silence.take_if(|recorded| recorded.heartbeat != measured.heartbeat);
+    if view.is_overdue(holder) {
+        return None;
+    }
+    let is_awaited = has_waiters || holder.expires_at.0 < view.now.wall;
+    let checkpoint_at = view.memory.timers.checkpoint_at(countdown, holder, is_awaited);
+    if view.now.is_past(checkpoint_at) {
+        holder.silence = Some(measured);
+    }
+    Some(checkpoint_at)
+}
+
+/// Every write carries the latest expiry. One is made for it alone only if the stored expiry would otherwise come
+/// close before the next renewal, which at the default lease is at every third renewal.
+fn advance_expiry(holder: &mut Holder, view: View) -> Option<Instant> {
+    let renewal = view.store.key.held()?.renewal.filter(|_| holder.needs_key())?;
+    let lease = holder.lease().duration();
+    let expiry = if holder.beats() {
+        view.claims.of(holder).tracked().filter(|tracked| tracked.is_covered_by(renewal.began))?;
+        view.countdown(holder)?.ends_at(holder)
+    } else {
+        renewal.began + lease
+    };
+    let expiry = view.now.wall_time(expiry);
+    if expiry <= holder.expires_at {
+        return None;
+    }
+    // Renewals are a quarter lease apart. An eighth allows for a late one, and a second for the expiry's rounding.
+    let next_write_by = renewal.began + lease / 4 + lease / 8 + Duration::from_secs(1);
+    let is_due = holder.expires_at <= view.now.wall_time(next_write_by);
+    holder.expires_at = expiry;
+    is_due.then_some(view.now.instant)
+}
+
+fn summary_due_at(ledger: &Ledger, view: View) -> Option<Instant> {
+    let summary = Summary::of(ledger);
+    match &view.memory.last_summary {
+        _ if summary == Summary::of(&view.lock.ledger) => None,
+        Some((written, at)) if *written == summary => Some(*at + REPEAT_INTERVAL),
+        _ => Some(view.now.instant),
+    }
+}
+
+/// `None` while it is not known whether the lock, as its spec is now, could grant.
+fn ready(ledger: &Ledger, view: View) -> Option<Verdict> {
+    let has_just_moved = view.lock.is_moving() && ledger.location.is_none();
+    if !view.has_current_settings() || has_just_moved {
+        None
+    } else if let Some(fault) = view.fault() {
+        Some(fault.into())
+    } else if view.store.health.is_unknown() || !ledger.initialized && !view.lock.is_deleting {
+        None
+    } else if view.lock.is_moving() {
+        let message =
+            "the store answers; grants are paused, and the new backend or key applies once the holders have ended";
+        Some(Verdict::yes(reason::STORE_ANSWERS, message))
+    } else if view.memory.save_refused_since.is_some() {
+        let message = "the store answers, but the Lease that keeps a copy of the `once` IDs cannot be written, so they \
+                       would not outlast this lock; check the operator's log, its roles and any quota on Leases";
+        Some(Verdict::yes(reason::STORE_ANSWERS, message))
+    } else {
+        Some(Verdict::yes(reason::STORE_ANSWERS, "the store answers"))
+    }
+}
+
+fn describe_store(ledger: &mut Ledger, view: View) {
+    let lock = view.lock;
+    if let Some(location) = lock.location() {
+        ledger.backend = location.kind().map(Into::into);
+        ledger.key = Some(location.key_for(&lock.namespace, &lock.name));
+    }
+    let Some(status) = view.store.inspection.status.clone() else { return };
+    let effective_lease_milliseconds = match view.store.key.ownership().and_then(|owned| owned.renewal) {
+        Some(renewal) => (renewal.lease < lock.lease()).then(|| renewal.lease.millis()),
+        None if lock.ledger.observed_generation != lock.generation => None,
+        None => ledger.store.as_ref().and_then(|store| store.effective_lease_milliseconds),
+    };
+    ledger.store = Some(StoreStatus { effective_lease_milliseconds, ..status });
+}
+
+fn acquired(ledger: &Ledger, admission: Admission, view: View) -> Verdict {
+    let mut active = ledger.holders.iter().filter(|holder| holder.is_active());
+    let is_wanted = |holder: &&Holder| view.lock.standing_holder().is_none() || holder.kind() == HolderKind::Standing;
+    let stopping = ledger.holders.iter().find_map(|holder| match holder.phase() {
+        HolderPhase::Stopping(why) => Some((&holder.name, why.as_str())),
+        _ => None,
+    });
+    if let Some(holder) = active.clone().find(is_wanted) {
+        Verdict::yes(reason::HELD, holder.describe() + &full_ledger_note(admission))
+    } else if ledger.standing.as_ref().is_some_and(|place| place.ended) {
+        let message = "the standing holder has had its maxHoldSeconds; change or remove spec.holderPolicy.holder";
+        Verdict::no(reason::MAX_HOLD_EXCEEDED, message)
+    } else if let Some(other) = active.next() {
+        Verdict::no(reason::WAITING, format!("the standing holder waits; {}", other.describe()))
+    } else if let Some((name, why)) = stopping {
+        Verdict::no(reason::STOPPING, format!("{name:?} was asked to stop: {}", reason::explain(why)))
+    } else if let Some(finished) = ledger.holders.first() {
+        Verdict::no(reason::MIN_HOLD, finished.describe())
+    } else if let Some(fault) = view.fault() {
+        fault.into()
+    } else if view.store.inspection.occupant == Occupant::Other {
+        Verdict::no(reason::HELD_ELSEWHERE, "another cluster or application holds the key")
+    } else if admission == Admission::Yielding {
+        Verdict::no(reason::YIELDING, "the key is left free for a few seconds, so that other applications get a turn")
+    } else {
+        Verdict::no(reason::FREE, "nobody holds the lock")
+    }
+}
+
+fn full_ledger_note(admission: Admission) -> String {
+    if admission != Admission::LedgerFull {
+        return String::new();
+    }
+    format!(
+        "; no more are let in until some have ended, as the status has room for {MAX_HOLDERS} holders, or fewer with \
+         long names"
+    )
+}
