@@ -43,6 +43,10 @@ impl Calls {
         self.each_write().fold(0.0, |sum, (_, count)| sum + count)
     }
 
+    pub fn count(&self, verb: &str, resource: &str) -> f64 {
+        self.0.get(&(verb.into(), resource.into())).copied().unwrap_or(0.0)
+    }
+
     /// The same writes by kind, each divided by `divisor`.
     pub fn describe_writes(&self, divisor: usize) -> String {
         let describe =

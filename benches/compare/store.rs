@@ -180,7 +180,7 @@ fn one_shard() -> Result<Running> {
     Ok(node)
 }
 
-fn ask<T: FromRedisValue>(port: u16, line: &str) -> RedisResult<T> {
+pub fn ask<T: FromRedisValue>(port: u16, line: &str) -> RedisResult<T> {
     let mut connection = redis::Client::open(redis_url(port))?.get_connection_with_timeout(PATIENCE)?;
     connection.set_read_timeout(Some(PATIENCE))?;
     redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection)

@@ -49,12 +49,20 @@ pub enum Part {
     Foreign,
     /// From a killed container to the next grant (needs root)
     Pods,
+    /// `--once` on a lock that has been replaced
+    Once,
+    /// An outsider that polls, behind a queue that never empties
+    Rivals,
     /// Hand-offs in a short and in a long queue
     Queue,
     /// 200 holders, through 15 s without the store and 15 s without the API server
     Outage,
     /// Twice the writes that the API server can take
     Overload,
+    /// 500 and 1,000 Shared claims let in at once, and the heartbeats of waiters
+    Crowd,
+    /// 300 commands and 2,000 standing holders, through 15 s of SIGSTOP to the API server
+    Stall,
     /// Thousands of held locks, and a change of leader
     Scale,
     /// Thousands of free locks

@@ -1,14 +1,18 @@
 //! The parts of a run. Each stands alone, and stops what it started.
 
 mod commands;
+mod crowd;
 mod floor;
 mod foreign;
 mod idle;
+mod once;
 mod outage;
 mod overload;
 mod pods;
 mod queue;
+mod rivals;
 mod scale;
+mod stall;
 mod stores;
 
 use anyhow::Result;
@@ -24,6 +28,10 @@ pub async fn run(part: Part, bench: &Bench, report: &mut Report) -> Result<()> {
         Part::Foreign => foreign::run(bench, report).await,
         Part::Pods => pods::run(bench, report).await,
         Part::Queue => queue::run(bench, report).await,
+        Part::Once => once::run(bench, report).await,
+        Part::Rivals => rivals::run(bench, report).await,
+        Part::Crowd => crowd::run(bench, report).await,
+        Part::Stall => stall::run(bench, report).await,
         Part::Outage => outage::run(bench, report).await,
         Part::Overload => overload::run(bench, report).await,
         Part::Scale => scale::run(bench, report).await,

@@ -13,13 +13,17 @@ pub enum Target {
     LongQueue,
     ForeignRelease,
     KilledContainer,
+    Once,
+    Rivals,
+    Crowd,
+    Stall,
     LongHold,
     Growth,
     Overload,
     Idle,
 }
 
-const NAMES: [(Target, &str); 11] = [
+const NAMES: [(Target, &str); 15] = [
     (Target::HandOff, "Hand-off, Rust API"),
     (Target::CommandOnRedis, "Command to command, Redis"),
     (Target::CommandOnLease, "Command to command, Lease"),
@@ -27,6 +31,10 @@ const NAMES: [(Target, &str); 11] = [
     (Target::LongQueue, "1,000 waiters"),
     (Target::ForeignRelease, "A foreign release"),
     (Target::KilledContainer, "A killed container"),
+    (Target::Once, "`--once` on a replaced lock"),
+    (Target::Rivals, "An outsider behind a busy queue"),
+    (Target::Crowd, "A crowd on one lock"),
+    (Target::Stall, "A stopped API server"),
     (Target::LongHold, "5,000 locks for 10 minutes"),
     (Target::Growth, "From 500 to 5,000 locks"),
     (Target::Overload, "Twice the API server's ceiling"),

@@ -94,7 +94,7 @@ async fn chains(bench: &Bench, site: &Site<'_>, locks: &[Lock; 2], report: &mut 
     }
     let method = "From telling a shell to end until the next one, which already waits for the lock, has printed a \
                   line. The three take turns. etcdctl has an etcd of its own, with no TLS and no syncing. A busy \
-                  distlock lock leaves its key alone for 200 ms every 2 s, which shows in p99.";
+                  lock on Redis leaves its key alone for 140 ms every 2.3 s, which shows in p99.";
     let mut table = Table::new("From one command's end to the next one's start", method, COLUMNS);
     for (name, series, samples) in [
         ("distlock run, Redis", Series::Distlock, &on_redis),

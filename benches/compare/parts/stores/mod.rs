@@ -106,7 +106,7 @@ fn speed_table(all: &[Measured], recoveries: &[f64]) -> Table {
     let method = format!(
         "Times are in ms. Acquire: `Contender::acquire` on a free lock. Hand-off: from calling `Guard::release` until \
          the acquire of the one waiter returns. The floor is a one-field status write, timed just before. Grants a \
-         second: {CONTENDERS} contenders in a closed loop. A busy lock leaves its key alone for 200 ms every 2 s, \
+         second: {CONTENDERS} contenders in a closed loop. Outside the Lease, a busy lock leaves its key alone for 140 ms every 2.3 s, \
          which shows in the slowest hand-offs and in the grants a second. Recovery: from dropping a guard just after a heartbeat, with a \
          {SHORT_LEASE_SECONDS} s lease, until the next grant. Sentinel has a primary, a replica and three Sentinels; \
          Cluster has one node; Redlock has three. The SQL servers sync each commit; Redis and the one ZooKeeper \
