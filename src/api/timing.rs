@@ -35,8 +35,14 @@ impl Lease {
         self.0
     }
 
-    /// Between heartbeats, and between renewals for holders that send none.
+    /// Between heartbeats. After the worst-timed outage of half a lease, this leaves a seventh of a lease in which the
+    /// API server must echo every holder.
     pub fn heartbeat_interval(self) -> Duration {
+        self.0 / 6
+    }
+
+    /// Between renewals for holders that send no heartbeats.
+    pub fn renewal_interval(self) -> Duration {
         self.0 / 4
     }
 
@@ -62,12 +68,13 @@ impl Lease {
 
     /// Between tries to get a holder's heartbeat through, when the last good one is this old.
     ///
-    /// The time that is left halves from try to try, so a server that comes back to a crowd sees the most urgent first,
-    /// and few at once. One try falls just after the worst-timed outage of half a lease.
+    /// Each try leaves a third of the time that the one before it left, so a server that comes back to a crowd sees the
+    /// most urgent first, and few at once. A try that was sent to a stopped server has time to be answered before the
+    /// one that follows the worst-timed outage of half a lease.
     pub fn retry_interval(self, age: Duration) -> Duration {
         let Some(left) = self.stop_after().checked_sub(age) else { return self.grace() / 2 };
-        let after_outage = self.outage_margin() - self.0 / 2 - self.0 / 300;
-        let mut tries = std::iter::successors(Some(after_outage * 8), |left| Some(*left / 2)).take(8);
+        let after_outage = self.0 * 3 / 50;
+        let mut tries = std::iter::successors(Some(after_outage * 9), |left| Some(*left / 3)).take(6);
         (left - tries.find(|next| *next < left * 7 / 8).unwrap_or_default()).max(Duration::from_millis(100))
     }
 
@@ -88,16 +95,16 @@ mod tests {
 
     #[test]
     fn the_default_lease_rides_out_fifteen_seconds() {
-        assert!(Lease::DEFAULT.outage_margin() > Duration::from_secs(16));
+        assert!(Lease::DEFAULT.outage_margin() > Duration::from_secs(19));
     }
 
     #[test]
-    fn a_holder_tries_few_times_and_once_just_after_the_longest_outage() {
+    fn a_holder_tries_few_times_and_once_after_the_longest_outage() {
         let lease = Lease::DEFAULT;
         let ages =
             std::iter::successors(Some(lease.heartbeat_interval()), |age| Some(*age + lease.retry_interval(*age)));
-        let millis: Vec<_> = ages.map(|age| (age - lease.heartbeat_interval()).as_millis()).take(5).collect();
-        assert_eq!(millis, [0, 2_500, 9_700, 13_300, 15_100]);
+        let millis: Vec<_> = ages.map(|age| (age - lease.heartbeat_interval()).as_millis()).take(4).collect();
+        assert_eq!(millis, [0, 3_200, 14_000, 17_600]);
     }
 
     #[test]

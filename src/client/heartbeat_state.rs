@@ -141,6 +141,11 @@ impl HeartbeatState {
         NextCall::Beat(self.last_number)
     }
 
+    /// Whether the API server is known to have the last heartbeat.
+    pub fn is_getting_through(&self) -> bool {
+        self.stored == self.last_number
+    }
+
     /// The latest version of the claim that has been read.
     pub fn version(&self) -> i64 {
         self.version

@@ -42,8 +42,11 @@ pub async fn keep_alive(api: Api<LockClaim>, mut claim: LockClaim, lease: Lease,
     let mut versions = pin!(transport::watch_one(api, &task.name, Some(task.ticket.clone())));
     while !task.heartbeats.has_ended() {
         let due = task.heartbeats.next_call(!task.calls.is_empty());
+        // No echo can come before its heartbeat is stored. Until then the watch is left alone, or a crowd's tries to
+        // reopen theirs would pile up on a stopped server.
+        let may_watch = task.heartbeats.is_getting_through();
         tokio::select! {
-            Some(version) = versions.next() => match version {
+            Some(version) = versions.next(), if may_watch => match version {
                 // A watch that breaks now and then says little. Whether heartbeats get through is what counts.
                 Err(ApiError::Unavailable(_)) => task.heartbeats.note_watched(None),
                 version => {

@@ -91,6 +91,10 @@ impl ApiLimiter {
         self.serve_queues(state);
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.0.lock().is_stalled(Instant::now())
+    }
+
     /// Lets waiting calls go as slow ones cease to count, and as probes fall due.
     pub async fn keep_time(self) {
         loop {

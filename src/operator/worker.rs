@@ -122,7 +122,7 @@ impl Worker {
                 self.start(call, due.timeout, None);
             } else if first_without_permit.is_none() {
                 match self.take_permit(priority) {
-                    Some(permit) => self.start(call, due.timeout, Some(permit)),
+                    Some(permit) => self.start(call, self.api_timeout(due.timeout), Some(permit)),
                     None => first_without_permit = Some(priority),
                 }
             }
@@ -138,6 +138,16 @@ impl Worker {
             Call::Store(StoreCall::Inspect(_)) => false,
             Call::Store(_) => location.is_some_and(Location::is_in_api_server),
             Call::Api(_) | Call::Pod(_) => true,
+        }
+    }
+
+    /// A server that answers others is only slow. Giving a call up for a holder's deadline would add to its load.
+    fn api_timeout(&self, for_deadline: Duration) -> Duration {
+        match self.reconciler.arbiter.lock() {
+            Some(lock) if !self.context.limiter.is_stalled() => {
+                for_deadline.max(lock.lease().grace().min(CALL_DEADLINE))
+            }
+            _ => for_deadline,
         }
     }
 

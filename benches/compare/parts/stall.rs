@@ -41,6 +41,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
                 _ => lost_standing_holders(&site, store).await?,
             };
             let name = store.route.kind.name("");
+            eprintln!("{name}: {lost} of {count} {kind} holders lost");
             table.row(json!([name, kind, count, lost]));
             report.judge(Target::Stall, Check::at_most(format!("{name}: {kind} holders lost"), lost as f64, 0.0));
         }
@@ -66,7 +67,7 @@ async fn lost_commands(site: &Site<'_>, store: &Store) -> Result<usize> {
         }
         until("the commands", async || Ok(commands[started..].iter().all(|it| it.log().contains("at work")))).await?;
     }
-    stall(site, first_start).await?;
+    stall(site, first_start, Lease::DEFAULT.heartbeat_interval()).await?;
     let has_ended = commands.iter().filter(|command| command.exit_status().is_some()).count();
     Ok(has_ended.max(census.count(|seen| seen.is_lost)))
 }
@@ -77,7 +78,7 @@ async fn lost_standing_holders(site: &Site<'_>, store: &Store) -> Result<usize> 
     let spec = json!({"backend": store.route.backend(""), "holderPolicy": {"holder": "standing"}});
     site.locks("held", STANDING, spec).await?;
     census.until("held locks", STANDING, |_, seen| seen.token.is_some()).await?;
-    stall(site, first_start).await?;
+    stall(site, first_start, Lease::DEFAULT.renewal_interval()).await?;
     // The census has had no news while its own watch was broken, so the locks are listed afresh.
     let census_after = Census::start(site);
     census_after.until("listed locks", STANDING, |_, _| true).await?;
@@ -89,8 +90,7 @@ async fn lost_standing_holders(site: &Site<'_>, store: &Store) -> Result<usize> 
         .count())
 }
 
-async fn stall(site: &Site<'_>, first_start: Instant) -> Result<()> {
-    let interval = Lease::DEFAULT.heartbeat_interval();
+async fn stall(site: &Site<'_>, first_start: Instant, interval: Duration) -> Result<()> {
     let intervals = (first_start.elapsed().as_secs_f64() / interval.as_secs_f64()).ceil() + 1.0;
     sleep_until((first_start + interval.mul_f64(intervals) - Duration::from_millis(50)).into()).await;
     site.cluster.api_server().freeze()?;

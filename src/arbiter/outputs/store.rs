@@ -57,7 +57,7 @@ fn renewal_due_at(owned: &Ownership, holders: &[Holder], view: View) -> Option<I
 
     let due_for = |holder: &Holder| {
         if !holder.beats() {
-            return Some(last.began + last.lease.heartbeat_interval());
+            return Some(last.began + last.lease.renewal_interval());
         }
         // The heartbeats of many holders share a renewal, or there would be no time for anything else.
         let shared_at = if holders.len() > 1 { last.began + last.lease.duration() / 100 } else { now };

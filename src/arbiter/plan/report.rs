@@ -64,7 +64,7 @@ fn record_countdown(holder: &mut Holder, has_waiters: bool, view: View) -> Optio
 }
 
 /// Every write carries the latest expiry. One is made for it alone only if the stored expiry would otherwise come
-/// close before the next renewal, which at the default lease is at every third renewal.
+/// close before the next renewal, which at the default lease is at every third or fourth renewal.
 fn advance_expiry(holder: &mut Holder, view: View) -> Option<Instant> {
     let renewal = view.store.key.held()?.renewal.filter(|_| holder.needs_key())?;
     let lease = holder.lease().duration();
@@ -78,8 +78,8 @@ fn advance_expiry(holder: &mut Holder, view: View) -> Option<Instant> {
     if expiry <= holder.expires_at {
         return None;
     }
-    // Renewals are a quarter lease apart. An eighth allows for a late one, and a second for the expiry's rounding.
-    let next_write_by = renewal.began + lease / 4 + lease / 8 + Duration::from_secs(1);
+    // An eighth of a lease allows for a late renewal, and a second for the expiry's rounding.
+    let next_write_by = renewal.began + holder.lease().renewal_interval() + lease / 8 + Duration::from_secs(1);
     let is_due = holder.expires_at <= view.now.wall_time(next_write_by);
     holder.expires_at = expiry;
     is_due.then_some(view.now.instant)

@@ -153,7 +153,7 @@ fn a_waiters_heartbeat_is_its_only_write() {
     world.run(1000);
     let before = world.server.version();
     world.run(4 * LEASE);
-    assert_eq!(world.server.version() - before, 16);
+    assert_eq!(world.server.version() - before, 24);
 }
 
 #[test]

@@ -61,6 +61,12 @@ fn no_holder_is_lost_in_fifteen_seconds_without_the_api_server_or_the_store() {
         proxy.set(Mode::Forward);
         all_renewed(&format!("in the outage of {what}"));
     }
+
+    // Unlike one that drops packets, a stopped server finds every call that was made meanwhile waiting when it wakes.
+    site.cluster.api_server().freeze().unwrap();
+    thread::sleep(OUTAGE);
+    site.cluster.api_server().thaw().unwrap();
+    all_renewed("while the API server was stopped");
 }
 
 #[apply(live_alone)]

@@ -31,8 +31,8 @@ fn fifteen_seconds_without_any_store_disturb_no_holder() {
     }
     let mut holders: Vec<_> = locks.iter().map(|lock| site.hold(lock)).collect();
 
-    // The worst moment is just before a renewal is due, 7.5 s after the grant.
-    thread::sleep(Duration::from_secs(6));
+    // The worst moment is just before a renewal is due, 5 s after the grant.
+    thread::sleep(Duration::from_millis(3500));
     proxies.iter().for_each(|proxy| proxy.set(Mode::Swallow));
     thread::sleep(OUTAGE);
     proxies.iter().for_each(|proxy| proxy.set(Mode::Forward));

@@ -61,7 +61,7 @@ fn install(has_node: bool) -> Result<()> {
 fn default_flags(args: &[String]) -> Vec<&'static str> {
     let given = |flag| args.iter().any(|arg| arg.split('=').next() == Some(flag));
     let ignored = (!given("--include-ignored") && !given("--ignored")).then_some("--include-ignored");
-    let threads = (!given("--test-threads")).then_some("--test-threads=4");
+    let threads = (!given("--test-threads")).then_some("--test-threads=6");
     ignored.into_iter().chain(threads).collect()
 }
 
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn the_users_flags_win() {
-        assert_eq!(default_flags(&["redis".into()]), ["--include-ignored", "--test-threads=4"]);
+        assert_eq!(default_flags(&["redis".into()]), ["--include-ignored", "--test-threads=6"]);
         assert_eq!(default_flags(&["--test-threads=1".into()]), ["--include-ignored"]);
         assert!(default_flags(&["--ignored".into(), "--test-threads".into(), "1".into()]).is_empty());
     }

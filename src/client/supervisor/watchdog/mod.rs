@@ -191,7 +191,7 @@ impl Watchdog {
         if let Stage::Stopping { kill_at } = self.stage
             && kill_at.has_passed()
         {
-            self.signal_all(Signal::SIGKILL);
+            self.signal_all(&[Signal::SIGKILL]);
         }
     }
 
@@ -266,17 +266,20 @@ impl Watchdog {
         self.stage = Stage::Stopping { kill_at };
         // Past the deadline, a frozen command must not be woken.
         if !kill_at.has_passed() {
-            self.signal_all(Signal::SIGTERM);
             // A stopped process can act on TERM only once it runs.
-            self.signal_all(Signal::SIGCONT);
+            self.signal_all(&[Signal::SIGTERM, Signal::SIGCONT]);
         }
     }
 
-    /// The command's first process is signalled even if /proc hides it.
-    fn signal_all(&mut self, signal: Signal) {
-        let targets = self.scan_for_targets().into_iter().map(|process| process.pid);
-        let others = targets.filter(|pid| Some(*pid) != self.command);
-        tree::signal(self.command.into_iter().chain(others), signal);
+    /// The command's first process is signalled even if /proc hides it. A scan costs as much as the host has
+    /// processes, so one serves for all the signals.
+    fn signal_all(&mut self, signals: &[Signal]) {
+        let scanned = self.scan_for_targets().into_iter().map(|process| process.pid);
+        let others = scanned.filter(|pid| Some(*pid) != self.command);
+        let targets: Vec<_> = self.command.into_iter().chain(others).collect();
+        for signal in signals {
+            tree::signal(targets.iter().copied(), *signal);
+        }
     }
 
     /// Returns the processes that must stop before the lock is released.
