@@ -214,7 +214,7 @@ impl Client {
 
     fn news_due(&self, server: &Server) -> Millis {
         let written = match server.claims.get(&self.uid).map(|claim| claim.version) {
-            version if version == self.watched => return FOREVER,
+            version if version == self.watched || !self.heartbeats.is_getting_through() => return FOREVER,
             Some(version) => server.time_of(version),
             None => server.time_of(server.origins[&self.uid].1),
         };

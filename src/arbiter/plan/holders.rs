@@ -161,7 +161,7 @@ fn involuntary_stop(holder: &Holder, view: View) -> Option<StopReason> {
         Some(StopReason::PodGone)
     } else if has_exited(holder, view) {
         Some(StopReason::ContainerEnded)
-    } else if claim.tracked().is_some_and(|tracked| tracked.claim.is_foreign_to(view.lock)) {
+    } else if is_of_another_lock(holder, view) {
         Some(StopReason::LockReplaced)
     } else if claim.is_deleted() && holder.kind() != HolderKind::Standing {
         Some(StopReason::ClaimDeleted)
@@ -180,7 +180,13 @@ fn is_waited_out(holder: &Holder, view: View) -> bool {
     let is_out_of_time = holder.phase() == HolderPhase::Stopping(StopReason::TtlExpired)
         || view.is_overdue(holder)
         || has_exited(holder, view);
-    is_out_of_time && (view.release_of(holder).is_some() || view.claims.of(holder).shows_end_of(holder))
+    // An orphan whose claim this lock has not answered would only be adopted again.
+    let is_told = view.claims.of(holder).shows_end_of(holder) && !is_of_another_lock(holder, view);
+    is_out_of_time && (view.release_of(holder).is_some() || is_told)
+}
+
+fn is_of_another_lock(holder: &Holder, view: View) -> bool {
+    view.claims.of(holder).tracked().is_some_and(|tracked| tracked.claim.is_foreign_to(view.lock))
 }
 
 fn has_exited(holder: &Holder, view: View) -> bool {

@@ -77,6 +77,8 @@ pub fn is_too_large(claim: &Claim, ledger: &Ledger) -> bool {
 fn is_waiting(tracked: &TrackedClaim, ledger: &Ledger, view: View) -> bool {
     let claim = &tracked.claim;
     let has_left = claim.release.is_some() || claim.is_deleting || claim.forced_by.is_some() || claim.status.is_ended();
+    // Our watch may not have shown yet that it is deleted, but the lock already says that its holder has stopped.
+    let is_assumed_stopped = view.lock.release.as_ref().is_some_and(|(uid, _)| *uid == claim.uid);
     let is_refused = claim.invalid_because.is_some()
         || claim.forget.is_some()
         || claim.status.says(reason::QUEUE_FULL)
@@ -90,7 +92,7 @@ fn is_waiting(tracked: &TrackedClaim, ledger: &Ledger, view: View) -> bool {
     } else {
         matches!(view.liveness(tracked), Liveness::Alive | Liveness::Late)
     };
-    is_wanted && !has_left && !is_refused && !is_orphan
+    is_wanted && !has_left && !is_assumed_stopped && !is_refused && !is_orphan
 }
 
 impl<'a> Occupancy<'a> {

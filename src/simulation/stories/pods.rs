@@ -187,3 +187,17 @@ fn a_pod_that_loses_its_label_just_as_it_is_asked_to_stop_is_not_deleted() {
     world.thaw(0);
     always(&mut world, 2 * LEASE, |world| is_working(world, holder));
 }
+
+#[test]
+fn a_claim_that_is_assumed_to_have_stopped_is_not_granted_by_an_operator_that_missed_its_deletion() {
+    let mut world = world();
+    world.store.outsider_tries(0, 2000);
+    let pod = world.create_pod(template("web-0"), Entry::InitContainer, FOREVER);
+    world.run(1000);
+    let uid = world.server.claims.keys().next().unwrap().clone();
+    world.operators[0].watches[CLAIMS].lags_until = LEASE;
+    world.delete_claim(&uid);
+    world.assume_stopped(&uid);
+    always(&mut world, LEASE / 2, |world| world.ledger().holders.is_empty());
+    world.until(|world| is_working(world, pod));
+}

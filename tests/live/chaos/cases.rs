@@ -249,10 +249,10 @@ fn a_long_outage_excuses_only_the_holders_of_its_time() {
 #[test]
 fn an_outage_is_ridden_out_only_by_a_holder_that_outlives_its_old_terms() {
     let case = |held, outage| on(Backend::Redis, &[exclusive(0, held)]).fault(FreezeStore, 0, outage);
-    assert_eq!(case(9.9..13.5, 10.0..10.7).verdict().ridden_out, 1);
-    assert_eq!(case(9.9..12.5, 10.0..10.7).verdict().ridden_out, 0);
-    assert_eq!(case(9.9..13.5, 10.0..10.8).verdict().ridden_out, 0);
-    assert_eq!(case(9.9..13.5, 10.0..10.7).stopped(0).verdict().ridden_out, 0);
+    assert_eq!(case(9.9..13.5, 10.0..11.0).verdict().ridden_out, 1);
+    assert_eq!(case(9.9..12.5, 10.0..11.0).verdict().ridden_out, 0);
+    assert_eq!(case(9.9..13.5, 10.0..11.1).verdict().ridden_out, 0);
+    assert_eq!(case(9.9..13.5, 10.0..11.0).stopped(0).verdict().ridden_out, 0);
 
     let untested = Report { least_ridden_out: 1, ..Report::default() };
     assert_eq!(untested.violations(), ["only 0 of 1 outages ridden out"]);
