@@ -19,7 +19,7 @@ pub struct Options {
     /// The least number of faults, over all backends
     #[arg(long, default_value_t = 450)]
     pub faults: usize,
-    /// The locks' lease. The outage that holders must ride out grows with it: 3 s at 8, and 15 s at 30
+    /// The locks' lease. The outage that holders must ride out grows with it: 3.7 s at 8, and 15 s at 30
     #[arg(long, value_name = "SECONDS", default_value_t = 8, value_parser = clap::value_parser!(u32).range(4..))]
     pub lease: u32,
     /// Give each backend only this long for its grants and faults. The round fails if that leaves it short
