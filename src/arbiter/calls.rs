@@ -51,7 +51,8 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoreCall {
     Inspect(Option<Tenure>),
-    Acquire(Tenure),
+    /// A store that saves a write by it also issues a token of at least this.
+    Acquire(Tenure, FencingToken),
     Renew(Tenure),
     /// Renews, and issues a token of at least this.
     Mint(Tenure, FencingToken),
@@ -65,7 +66,7 @@ pub enum StoreReply {
         expiry: Expiry,
         status: StoreStatus,
     },
-    /// `token` answers a mint.
+    /// `token` answers a mint, and may answer an acquire.
     Held {
         valid_for: Duration,
         token: Option<FencingToken>,

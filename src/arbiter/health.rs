@@ -105,7 +105,7 @@ impl Demand {
     fn of(call: &StoreCall) -> Self {
         match call {
             StoreCall::Inspect(_) | StoreCall::Release(_) => Self::Read,
-            StoreCall::Acquire(_) => Self::Take,
+            StoreCall::Acquire(..) => Self::Take,
             StoreCall::Renew(_) => Self::Renew,
             StoreCall::Mint(..) => Self::Mint,
         }

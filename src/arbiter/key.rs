@@ -70,6 +70,7 @@ pub enum Check {
 #[derive(Clone, Copy)]
 pub struct Renewal {
     pub began: Instant,
+    pub ended: Instant,
     pub lease: Lease,
 }
 
@@ -292,9 +293,16 @@ impl Ownership {
         self.renewal.filter(|renewal| now < renewal.stop_at())
     }
 
+    /// The last renewal, if nothing has cast doubt on it and it leaves a new holder time to outlast an outage. Its age
+    /// counts from the reply, so that a slow store can still grant.
+    pub fn renewal_for_grant(&self, now: Instant) -> Option<Renewal> {
+        let is_recent = |renewal: &Renewal| now < renewal.ended + renewal.lease.heartbeat_interval();
+        self.fresh_renewal(now).filter(|renewal| is_recent(renewal) && self.check == Check::NotNeeded)
+    }
+
     /// When holders on this `lease` must be asked to stop if renewals fail. A new leader counts from its own start.
     pub fn stop_at(&self, lease: Lease) -> Instant {
-        let foreign = Renewal { began: self.seen_at, lease };
+        let foreign = Renewal { began: self.seen_at, ended: self.seen_at, lease };
         match self.renewal {
             Some(own) if own.began >= foreign.began => own.stop_at(),
             // Ours may have been for a longer lease, and no later renewal shortens the key's life.

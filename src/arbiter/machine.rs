@@ -355,14 +355,16 @@ impl Arbiter {
             return claim.is_standing() && claim.spec.holder.as_ref() != lock.standing_holder();
         };
         let (before, after) = (&known.claim.status, &claim.status);
+        if after.revision <= before.revision {
+            return false;
+        }
         let is_still_granted = after.is_granted() && after.fencing_token == before.fencing_token;
         let is_taken_back = before.is_granted() && !is_still_granted && !after.is_ended();
         let known_fault = lock.fault_to_tell(claim).map(|fault| &fault.reason);
         let has_other_fault = after.says(reason::WAITING) && after.lock_fault.as_ref() != known_fault;
         // A namespace that is not admitted must not be able to hold up the lock's other answers.
         let is_admitted = self.namespaces.access(lock, &claim.namespace, claim.spec.id.as_deref()) != Access::Refused;
-        after.revision > before.revision
-            && (is_admitted || after.fencing_token.is_some() || claim_uids(&lock.ledger.holders).contains(&*claim.uid))
+        (is_admitted || after.fencing_token.is_some() || claim_uids(&lock.ledger.holders).contains(&*claim.uid))
             && (claim.is_foreign_to(lock) || after.says(reason::LOCK_NOT_FOUND) || is_taken_back || has_other_fault)
     }
 }

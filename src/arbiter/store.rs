@@ -68,6 +68,8 @@ impl Store {
 
     /// Fails if the reply shows that the store cannot hold the key.
     fn apply(&mut self, call: &StoreCall, began: Instant, reply: StoreReply, now: Instant) -> Result<(), Fault> {
+        let renewal =
+            |tenure: &Tenure, valid_for| Renewal { began, ended: now, lease: tenure.lease().capped(valid_for) };
         match (call, reply) {
             (_, StoreReply::Failed(fault)) => return Err(fault),
             (StoreCall::Inspect(tenure), StoreReply::Inspected { occupant, expiry, status }) => {
@@ -83,20 +85,23 @@ impl Store {
                     owned.check = Check::Due;
                 }
             }
-            (StoreCall::Acquire(_), StoreReply::Busy { retry_in }) => {
+            (StoreCall::Acquire(..), StoreReply::Busy { retry_in }) => {
                 self.inspection.set_occupant(Occupant::Other);
                 self.key.retry_acquiring_at(now + retry_in);
                 if self.inspection.lacks_outsider_expiry() {
                     self.inspection.look_by(now);
                 }
             }
-            (StoreCall::Acquire(tenure), StoreReply::Held { .. }) => {
+            (StoreCall::Acquire(tenure, _), StoreReply::Held { valid_for, token }) => {
                 self.inspection.set_occupant(Occupant::Us);
                 self.inspection.handle_activity(now);
                 self.key.handle_acquired(tenure, now);
+                if let Some(owned) = self.key.ownership_of(tenure).filter(|_| token.is_some()) {
+                    owned.handle_renewal(renewal(tenure, valid_for), token);
+                }
             }
             (StoreCall::Renew(tenure) | StoreCall::Mint(tenure, _), StoreReply::Held { valid_for, token }) => {
-                let renewal = Renewal { began, lease: tenure.lease().capped(valid_for) };
+                let renewal = renewal(tenure, valid_for);
                 if now >= renewal.stop_at() {
                     return Err(Fault::unreachable(TOO_SLOW));
                 }

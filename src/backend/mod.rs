@@ -50,6 +50,11 @@ pub trait Hold: Any + Send {
     /// Takes the key if it is free or already ours. Never waits for another owner.
     async fn acquire(&mut self) -> Result<Acquisition, Fault>;
 
+    /// Acquires. A store that saves a write by it also issues a token, as `mint` would.
+    async fn acquire_and_mint(&mut self, _floor: FencingToken) -> Result<(Acquisition, Option<FencingToken>), Fault> {
+        Ok((self.acquire().await?, None))
+    }
+
     /// Extends the key only if the store shows unbroken ownership. Never takes a free key, and where
     /// [`Location::can_raise_lease`](crate::api::Location::can_raise_lease), never shortens its life.
     async fn renew(&mut self) -> Result<Renewal, Fault>;

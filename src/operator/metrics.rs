@@ -121,7 +121,7 @@ impl Meter {
     pub fn time(&self, call: &StoreCall, reply: &StoreReply, took: Duration) {
         let name = match call {
             StoreCall::Inspect(_) => "inspect",
-            StoreCall::Acquire(_) => "acquire",
+            StoreCall::Acquire(..) => "acquire",
             StoreCall::Renew(_) => "renew",
             StoreCall::Mint(..) => "mint",
             StoreCall::Release(_) => "release",

@@ -135,15 +135,17 @@ impl StoreClient {
     }
 
     async fn perform(&mut self, call: &StoreCall) -> Result<StoreReply, Fault> {
-        if matches!(call, StoreCall::Inspect(None) | StoreCall::Acquire(_)) {
+        if matches!(call, StoreCall::Inspect(None) | StoreCall::Acquire(..)) {
             self.open.take_if(|open| open.has_old_settings);
         }
         Ok(match call {
             StoreCall::Inspect(tenure) => inspected(self.hold_for(tenure.as_ref())?.hold.inspect().await?),
-            StoreCall::Acquire(tenure) => match self.hold_for(Some(tenure))?.hold.acquire().await? {
-                Acquisition::Held { valid_for } => StoreReply::Held { valid_for, token: None },
-                Acquisition::Busy { retry_in } => StoreReply::Busy { retry_in },
-            },
+            StoreCall::Acquire(tenure, floor) => {
+                match self.hold_for(Some(tenure))?.hold.acquire_and_mint(*floor).await? {
+                    (Acquisition::Held { valid_for }, token) => StoreReply::Held { valid_for, token },
+                    (Acquisition::Busy { retry_in }, _) => StoreReply::Busy { retry_in },
+                }
+            }
             StoreCall::Renew(tenure) => renewed(self.hold_for(Some(tenure))?.hold.renew().await?),
             StoreCall::Mint(tenure, floor) => match self.hold_for(Some(tenure))?.hold.mint(*floor).await? {
                 Minting::Minted { token, valid_for } => StoreReply::Held { valid_for, token: Some(token) },

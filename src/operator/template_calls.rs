@@ -10,7 +10,7 @@ use super::{
     names::untyped,
 };
 use crate::{
-    api::{DistributedLock, DistributedLockSpec, LockTemplate, LockTemplateSpec},
+    api::{DistributedLock, DistributedLockSpec, FINALIZER, LockTemplate, LockTemplateSpec},
     arbiter::Lock,
     templates::{TemplateCall, TemplateReply},
     transport::{ApiError, call_within, json_patch},
@@ -48,6 +48,7 @@ impl LockApi {
 
     async fn create_lock(&self, spec: &DistributedLockSpec) -> Result<DynamicObject, ApiError> {
         let mut lock = DynamicObject::new(&self.lock.name, &ApiResource::erase::<DistributedLock>(&()));
+        lock.metadata.finalizers = Some(vec![FINALIZER.into()]);
         lock.data = json!({"spec": spec});
         call_within(self.timeout, self.locks().create(&PostParams::default(), &lock)).await
     }

@@ -107,12 +107,17 @@ impl Server {
     }
 
     pub fn create_lock(&mut self, spec: DistributedLockSpec) {
+        self.create_lock_as(spec, false);
+    }
+
+    fn create_lock_as(&mut self, spec: DistributedLockSpec, has_finalizer: bool) {
         let uid = format!("lock-{}", self.version());
         self.lock = Some(Lock {
             namespace: HOST.into(),
             name: NAME.into(),
             uid,
             generation: 1,
+            has_finalizer,
             spec: Some(spec),
             ..Default::default()
         });
@@ -349,7 +354,7 @@ impl Server {
     pub fn apply_to_template(&mut self, call: TemplateCall) -> TemplateReply {
         match (call, &self.lock) {
             (TemplateCall::ReadTemplate(_), _) => return TemplateReply::Template(self.template.clone().map(Box::new)),
-            (TemplateCall::CreateLock(spec), None) => self.create_lock(*spec),
+            (TemplateCall::CreateLock(spec), None) => self.create_lock_as(*spec, true),
             (TemplateCall::UpdateLock { uid, generation, spec }, Some(lock))
                 if lock.uid == uid && lock.generation == generation =>
             {

@@ -112,8 +112,12 @@ impl Store {
                 let left = self.keys[key].owner.as_ref().map_or(0, |(_, expiry)| expiry.saturating_sub(time));
                 StoreReply::Inspected { occupant, expiry: Expiry::In(Duration::from_millis(left)), status }
             }
-            StoreCall::Acquire(tenure) if is_free || owns(tenure) => self.keep(tenure, key, time, None),
-            StoreCall::Acquire(_) => {
+            StoreCall::Acquire(tenure, floor) if is_free || owns(tenure) => {
+                let mints_too = self.is_in_api_server && self.mints == Mints::Work;
+                let token = mints_too.then(|| self.raise_counter(key, *floor));
+                self.keep(tenure, key, time, token)
+            }
+            StoreCall::Acquire(..) => {
                 // A store that pushes tells of the key's end then, and a release goes unnoticed for at most this long.
                 let left = self.keys[key].owner.as_ref().map_or(0, |(_, expiry)| expiry - time);
                 StoreReply::Busy { retry_in: Duration::from_millis(left.min(500)) }
@@ -121,9 +125,8 @@ impl Store {
             StoreCall::Renew(tenure) if owns(tenure) => self.keep(tenure, key, time, None),
             StoreCall::Mint(tenure, floor) if owns(tenure) => match self.mints {
                 Mints::Work => {
-                    let token = floor.0.max(self.keys[key].counter + 1);
-                    self.keys[key].counter = token;
-                    self.keep(tenure, key, time, Some(FencingToken(token)))
+                    let token = self.raise_counter(key, *floor);
+                    self.keep(tenure, key, time, Some(token))
                 }
                 Mints::AreRefused => StoreReply::Failed(Fault::refused("the counter cannot be written")),
                 Mints::FindTheKeyEvicted => {
@@ -139,6 +142,12 @@ impl Store {
                 StoreReply::Released
             }
         }
+    }
+
+    fn raise_counter(&mut self, key: usize, floor: FencingToken) -> FencingToken {
+        let counter = &mut self.keys[key].counter;
+        *counter = floor.0.max(*counter + 1);
+        FencingToken(*counter)
     }
 
     /// As the conformance suite demands of real stores, a renewal never shortens the key's life.

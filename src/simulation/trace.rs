@@ -85,7 +85,7 @@ impl fmt::Display for Brief<'_, Call> {
             Call::Label(call) => write!(f, "SetLabel {} {}", call.pod.name, call.is_active),
             Call::Template(call) => write!(f, "{}", call.name()),
             Call::Store(StoreCall::Inspect(_)) => write!(f, "Inspect"),
-            Call::Store(StoreCall::Acquire(tenure)) => write!(f, "Acquire {}", tail(&tenure.id)),
+            Call::Store(StoreCall::Acquire(tenure, _)) => write!(f, "Acquire {}", tail(&tenure.id)),
             Call::Store(StoreCall::Renew(tenure)) => write!(f, "Renew {}", tail(&tenure.id)),
             Call::Store(StoreCall::Mint(tenure, _)) => write!(f, "Mint {}", tail(&tenure.id)),
             Call::Store(StoreCall::Release(tenure)) => write!(f, "Release {}", tail(&tenure.id)),

@@ -8,7 +8,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum TemplateCall {
     ReadTemplate(String),
-    /// Creates the lock, unless it is there.
+    /// Creates the lock, unless it is there. It has its finalizer from the start, as somebody waits for it.
     CreateLock(Box<DistributedLockSpec>),
     /// On condition that the lock still has this UID and this generation.
     UpdateLock {

@@ -143,7 +143,7 @@ impl TemplateController {
         let differs_since = self.lock_seen.as_ref().map(|(_, since)| *since).filter(|_| wanted != lock.spec);
 
         let call = if collect_at.is_some_and(|at| now >= at) {
-            // A grant begins with the finalizer, which moves the version. So no lock that is in use is collected.
+            // A grant needs the finalizer, and setting it moves the version. So no lock that is in use is collected.
             Some(TemplateCall::DeleteLock { uid, version: Some(lock.version) })
         } else if !self.template.is_current(differs_since) {
             Some(TemplateCall::ReadTemplate(made_from.template.clone()))

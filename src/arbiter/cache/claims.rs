@@ -17,7 +17,8 @@ const REMEMBER_DELETED: Duration = Duration::from_secs(60);
 /// By UID.
 #[derive(Default)]
 pub struct ClaimCache {
-    present: BTreeMap<String, TrackedClaim>,
+    /// Boxed, as a tree keeps room for eleven and most locks have one.
+    present: BTreeMap<String, Box<TrackedClaim>>,
     deleted: HashMap<String, DeletedClaim>,
 }
 
@@ -50,7 +51,8 @@ impl ClaimCache {
             deleted.release = claim.release.or(deleted.release.take());
             return;
         }
-        let tracked = self.present.entry(claim.uid.clone()).or_insert_with(|| TrackedClaim::new(claim.clone(), now));
+        let tracked =
+            self.present.entry(claim.uid.clone()).or_insert_with(|| TrackedClaim::new(claim.clone(), now).into());
         let is_fresh = read_began.is_some_and(|began| began >= tracked.updated_at);
         if is_fresh || claim.version > tracked.claim.version {
             tracked.update(claim, now);
@@ -91,7 +93,7 @@ impl ClaimCache {
     }
 
     pub fn get(&self, uid: &str) -> Option<&TrackedClaim> {
-        self.present.get(uid)
+        self.present.get(uid).map(Box::as_ref)
     }
 
     pub fn of(&self, holder: &Holder) -> Lookup<'_> {
@@ -104,7 +106,7 @@ impl ClaimCache {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &TrackedClaim> + Clone {
-        self.present.values()
+        self.present.values().map(Box::as_ref)
     }
 }
 

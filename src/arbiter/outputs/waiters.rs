@@ -21,9 +21,12 @@ use crate::{
 };
 
 /// In the order of their tickets, so that what room the queue has goes to those that came first.
-pub fn answers<'a>(plan: &'a Plan, view: View<'a>) -> impl Iterator<Item = Request<ApiCall>> {
-    let others = without_hold(plan, view).filter(|tracked| !is_shut_out(tracked, view));
-    let mut due: Vec<_> = others.filter(|tracked| !is_up_to_date(tracked, plan, view)).collect();
+pub fn answers<'a>(
+    claims: Vec<&'a TrackedClaim>,
+    plan: &'a Plan,
+    view: View<'a>,
+) -> impl Iterator<Item = Request<ApiCall>> {
+    let mut due: Vec<_> = claims.into_iter().filter(|tracked| !is_up_to_date(tracked, plan, view)).collect();
     due.sort_by_cached_key(|tracked| tracked.ticket());
 
     let may_tell_to_wait = !due.is_empty() && may_tell_to_wait(plan, view);

@@ -88,12 +88,13 @@ pub fn for_lock(plan: &Plan, view: View, evidence: Evidence, traffic: &Traffic) 
         offer(probe_at.filter(|at| now.is_past(*at)).map(|_| ApiCall::ReadLock), Priority::Background);
         offer(lock::file_standing_claim(plan, view), for_waiters);
         api.extend(batch(holders::answers(view), traffic));
-        let refused = waiters::without_hold(plan, view).filter(|tracked| waiters::is_shut_out(tracked, view));
-        let refused = refused.filter(|tracked| view.access(tracked) == Access::Refused);
+        let (shut_out, admitted) =
+            waiters::without_hold(plan, view).partition::<Vec<_>, _>(|tracked| waiters::is_shut_out(tracked, view));
+        let refused = shut_out.into_iter().filter(|tracked| view.access(tracked) == Access::Refused);
         let refused_pods = view.pods.iter().filter(|(_, pod, _)| pod.state.contends() && !view.admits_pod(pod));
         let refused_pods = refused_pods.map(|(_, pod, since)| (pod.namespace.as_str(), since));
         let refusals = refusals::calls(refused, refused_pods, evidence, view.pods, now);
-        api.extend(batch(waiters::answers(plan, view).chain(refusals), traffic).take(room(traffic)));
+        api.extend(batch(waiters::answers(admitted, plan, view).chain(refusals), traffic).take(room(traffic)));
     }
     let namespace_reads = namespaces::reads(evidence, view.claims, view.pods, Some(view));
     api.extend(namespace_reads.into_iter().map(|call| Request { call, priority: for_waiters }));

@@ -103,10 +103,9 @@ fn grant(ledger: &mut Ledger, fitting: &[Waiter], owned: &Ownership, view: View)
     let wanted = fitting.len() as i64;
     let available = (highest - lowest + 1).clamp(0, wanted);
     // A crowd that keeps growing must not mint for ever, so any two tokens are enough to go on with.
-    let renewal = owned.fresh_renewal(view.now.instant).filter(|_| available >= wanted.min(2));
+    let renewal = owned.renewal_for_grant(view.now.instant).filter(|_| available >= wanted.min(2));
     let Some(renewal) = renewal else {
-        let floor = lowest.max(view.now.wall.as_millisecond()).saturating_add(wanted - 1);
-        return Admission::NeedsTokens(FencingToken(floor));
+        return Admission::NeedsTokens(token_floor(ledger, wanted, view));
     };
 
     let lease = view.lock.lease().min(renewal.lease);
@@ -122,11 +121,19 @@ fn grant(ledger: &mut Ledger, fitting: &[Waiter], owned: &Ownership, view: View)
     Admission::Granted(available as usize)
 }
 
+/// The least token to ask of the store, so that this many lie above the ledger's last token and the clock.
+pub fn token_floor(ledger: &Ledger, wanted: i64, view: View) -> FencingToken {
+    FencingToken(after_last_token(ledger).max(view.now.wall.as_millisecond()).saturating_add(wanted - 1))
+}
+
 /// The tokens that were minted in this tenure and lie above every token that the ledger has granted. It may be empty.
-fn unused_tokens(ledger: &Ledger, owned: &Ownership) -> RangeInclusive<i64> {
-    let after_last = ledger.last_fencing_token.map_or(1, |last| last.0.saturating_add(1));
+pub fn unused_tokens(ledger: &Ledger, owned: &Ownership) -> RangeInclusive<i64> {
     let (first, last) = owned.tokens.clone().map_or((0, 0), RangeInclusive::into_inner);
-    after_last.max(first)..=last
+    after_last_token(ledger).max(first)..=last
+}
+
+fn after_last_token(ledger: &Ledger) -> i64 {
+    ledger.last_fencing_token.map_or(1, |last| last.0.saturating_add(1))
 }
 
 /// Whether the tenure must first be given up, or have its lease raised, for a new holder to get the spec's lease.

@@ -82,7 +82,8 @@ impl Editor {
         Ok(())
     }
 
-    async fn read(&self) -> Result<Option<Sighting>, Fault> {
+    /// The version that the server has now.
+    pub async fn read(&self) -> Result<Option<Sighting>, Fault> {
         let record = &self.subscription.record;
         let seen_before = record.borrow().as_ref().map(|known| transport::version(&known.lease));
         let Some(lease) = transport::call(self.api.get_opt(&self.name)).await.map_err(fault)? else {

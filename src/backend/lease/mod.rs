@@ -85,30 +85,17 @@ impl Hold for LeaseHold {
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {
         self.lease.subscription.changes.mark_unchanged();
-        let taken = self.lease.edit(|known| {
-            self.check_format(known)?;
-            if self.occupant(known) == Occupant::Other {
-                return Ok(None);
-            }
-            let mut lease = known.map(|known| known.lease.clone()).unwrap_or_default();
-            let spec = lease.spec.get_or_insert_default();
-            if spec.holder_identity.replace(self.tenure.id.clone()).as_ref() != Some(&self.tenure.id) {
-                spec.acquire_time = Some(MicroTime(Timestamp::now()));
-                spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-                if self.store.format == Some(LeaseFormat::Terraform) {
-                    terraform::mark_taken(&mut lease, &self.tenure.id);
-                }
-            }
-            Ok(Some((Edit::Write(stamped(lease, self.tenure.lease_seconds)), ())))
-        });
-        Ok(match taken.await? {
-            Some(()) => Acquisition::Held { valid_for: self.tenure.lease().duration() },
-            None => {
-                let left =
-                    self.lease.known().as_ref().map_or(Duration::ZERO, |known| time_left(known).unwrap_or(RECHECK));
-                Acquisition::Busy { retry_in: left.min(RECHECK) }
-            }
-        })
+        let taken = self.lease.edit(|known| Ok(self.taken(known)?.map(|lease| (Edit::Write(lease), ())))).await?;
+        Ok(taken.map_or_else(|| self.busy(), |()| self.held()))
+    }
+
+    async fn acquire_and_mint(&mut self, floor: FencingToken) -> Result<(Acquisition, Option<FencingToken>), Fault> {
+        if let Some(counter) = self.store.template_counter.clone() {
+            return self.acquire_with_template(&counter, floor).await;
+        }
+        self.lease.subscription.changes.mark_unchanged();
+        let token = self.lease.edit(|known| self.taken(known)?.map_or(Ok(None), |lease| counted(lease, floor))).await?;
+        Ok((token.map_or_else(|| self.busy(), |_| self.held()), token))
     }
 
     async fn renew(&mut self) -> Result<Renewal, Fault> {
@@ -142,6 +129,22 @@ impl TemplateCounter {
 }
 
 impl LeaseHold {
+    /// A failure of the counter is left for `mint` to report, as the Lease has been taken all the same.
+    async fn acquire_with_template(
+        &mut self,
+        counter: &TemplateCounter,
+        floor: FencingToken,
+    ) -> Result<(Acquisition, Option<FencingToken>), Fault> {
+        let acquisition = self.acquire().await?;
+        if acquisition != self.held() {
+            return Ok((acquisition, None));
+        }
+        let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await.ok();
+        // A Lease that was ours both before the counter rose and after it was ours all along.
+        let is_ours = self.occupant(self.lease.read().await?.as_ref()) == Occupant::Us;
+        Ok((acquisition, token.filter(|_| is_ours)))
+    }
+
     async fn mint_from_own_lease(&mut self, floor: FencingToken) -> Result<Minting, Fault> {
         let minted = self.lease.edit(|known| self.renewed(known).map_or(Ok(None), |lease| counted(lease, floor)));
         let valid_for = self.tenure.lease().duration();
@@ -156,6 +159,33 @@ impl LeaseHold {
         }
         let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await?;
         Ok(self.renew().await?.minted(token))
+    }
+
+    fn held(&self) -> Acquisition {
+        Acquisition::Held { valid_for: self.tenure.lease().duration() }
+    }
+
+    fn busy(&self) -> Acquisition {
+        let left = self.lease.known().as_ref().map_or(Duration::ZERO, |known| time_left(known).unwrap_or(RECHECK));
+        Acquisition::Busy { retry_in: left.min(RECHECK) }
+    }
+
+    /// The Lease with us as its holder, or `None` if it is another's.
+    fn taken(&self, known: Option<&Sighting>) -> Result<Option<Lease>, Fault> {
+        self.check_format(known)?;
+        if self.occupant(known) == Occupant::Other {
+            return Ok(None);
+        }
+        let mut lease = known.map(|known| known.lease.clone()).unwrap_or_default();
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.replace(self.tenure.id.clone()).as_ref() != Some(&self.tenure.id) {
+            spec.acquire_time = Some(MicroTime(Timestamp::now()));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            if self.store.format == Some(LeaseFormat::Terraform) {
+                terraform::mark_taken(&mut lease, &self.tenure.id);
+            }
+        }
+        Ok(Some(stamped(lease, self.tenure.lease_seconds)))
     }
 
     /// `None` if there is nothing to release.

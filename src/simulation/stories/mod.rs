@@ -14,6 +14,7 @@ mod outsiders;
 mod pods;
 mod policies;
 mod renewals;
+mod tokens;
 
 use super::{
     Clock, FOREVER, Millis, World,

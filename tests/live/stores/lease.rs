@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     harness::{CLUSTER, block_on, connect},
-    suite::Subject,
+    suite::{Rig, Subject, Template},
 };
 
 pub fn subject() -> Subject {
@@ -21,3 +21,16 @@ fn leases() -> Api<Lease> {
 
 conformance!(conformance, subject(), [basics, restarts, proxied, raises, skew]);
 conformance!(templates, subject(), [ids, id_restarts, id_cleanup, id_crowds]);
+
+#[apply(live)]
+fn a_token_that_comes_with_the_lease_is_above_every_earlier_one() {
+    let template = Template::new(&subject());
+    for rig in [Rig::new(&subject()), template.rig("42")] {
+        let (mut first, mut second) = (rig.probe(600), rig.probe(600));
+        assert_eq!(first.take_with_token(1000), Some(1000));
+        assert_eq!(second.take_with_token(5000), None);
+        assert_eq!(first.token(1), 1001);
+        first.release().unwrap();
+        assert_eq!(second.take_with_token(1), Some(1002));
+    }
+}

@@ -88,6 +88,17 @@ impl Probe {
         within(self.deadline, self.hold.acquire())
     }
 
+    /// Takes the key as the operator does, and returns its first token. `None` if the key is busy.
+    pub fn take_with_token(&mut self, floor: i64) -> Option<i64> {
+        match within(self.deadline, self.hold.acquire_and_mint(FencingToken(floor))).unwrap() {
+            (Acquisition::Held { .. }, token) => Some(token.map_or_else(|| self.token(floor), |token| token.0)),
+            (Acquisition::Busy { .. }, token) => {
+                assert_eq!(token, None, "a busy key gave a token");
+                None
+            }
+        }
+    }
+
     pub fn renew(&mut self) -> Result<Renewal, Fault> {
         within(self.deadline, self.hold.renew())
     }
