@@ -138,7 +138,7 @@ impl Location {
             (true, None) => &[],
             (true, Some(_)) => &[LEASE_PAUSE],
             (false, None) => &[SHORT_PAUSE],
-            (false, Some(_)) => self.backend.sql.as_ref().map_or(&[SHORT_PAUSE, LONG_PAUSE], SqlBackend::pauses),
+            (false, Some(_)) => self.backend.sql.as_deref().map_or(&[SHORT_PAUSE, LONG_PAUSE], SqlBackend::pauses),
         }
     }
 
@@ -150,7 +150,7 @@ impl Location {
 
     /// Whether a held key can be given a longer lease. A session's time-out is fixed when the session begins.
     pub fn can_raise_lease(&self) -> bool {
-        !self.backend.sql.as_ref().is_some_and(SqlBackend::is_session_bound) && self.backend.zookeeper.is_none()
+        !self.backend.sql.as_deref().is_some_and(SqlBackend::is_session_bound) && self.backend.zookeeper.is_none()
     }
 
     fn lease_format(&self) -> Option<LeaseFormat> {

@@ -27,7 +27,8 @@ const BATCH: usize = 16;
 #[derive(Default)]
 pub struct PodController {
     /// By UID: the pods that name the lock, and those that still hold it without its label.
-    pods: BTreeMap<String, TrackedPod>,
+    /// Boxed, as a tree keeps room for eleven and most locks have one.
+    pods: BTreeMap<String, Box<TrackedPod>>,
     /// One call about each pod, by its UID.
     in_flight: InFlight<String>,
     /// Claims are filed one at a time, because their order is the order of the queue.
@@ -73,12 +74,8 @@ impl PodController {
             PodReply::Pod(Some(pod)) => self.update(*pod, Some(began), now),
             PodReply::Pod(None) if self.is_elsewhere(call.pod()) => {}
             PodReply::Pod(None) => {
-                let unseen = || {
-                    TrackedPod::new(
-                        Pod { namespace: call.pod().namespace.clone(), uid: uid.clone(), ..Pod::default() },
-                        now,
-                    )
-                };
+                let pod = || Pod { namespace: call.pod().namespace.clone(), uid: uid.clone(), ..Pod::default() };
+                let unseen = || Box::new(TrackedPod::new(pod(), now));
                 let tracked = self.pods.entry(uid.clone()).or_insert_with(unseen);
                 tracked.set_presence(Presence::Gone, now);
                 self.reports.push(Event::Pod { uid: uid.clone(), report: Some(tracked.report()) });
@@ -161,7 +158,7 @@ impl PodController {
     }
 
     pub fn contenders(&self) -> impl Iterator<Item = &TrackedPod> {
-        self.pods.values().filter(|tracked| tracked.state().contends())
+        self.pods.values().map(Box::as_ref).filter(|tracked| tracked.state().contends())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -173,7 +170,7 @@ impl PodController {
         if self.is_elsewhere(&pod.reference()) {
             self.pods.remove(&uid);
         }
-        let first_sight = || TrackedPod::new(Pod { version: i64::MIN, ..Pod::default() }, now);
+        let first_sight = || Box::new(TrackedPod::new(Pod { version: i64::MIN, ..Pod::default() }, now));
         let tracked = self.pods.entry(uid.clone()).or_insert_with(first_sight);
         tracked.update(pod, read_began, now);
         self.reports.push(Event::Pod { uid, report: Some(tracked.report()) });

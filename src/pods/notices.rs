@@ -38,7 +38,7 @@ pub struct Notice {
 pub fn untold(
     lock: Option<&Lock>,
     claims: &[PodClaim],
-    pods: &BTreeMap<String, TrackedPod>,
+    pods: &BTreeMap<String, Box<TrackedPod>>,
     access: &AccessRule,
     now: Now,
 ) -> Vec<Notice> {

@@ -24,23 +24,23 @@ pub struct Backend {
 
     /// A key in Redis or Valkey: one server, a Sentinel set or a Cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub redis: Option<RedisBackend>,
+    pub redis: Option<Box<RedisBackend>>,
 
     /// A key on a majority of independent Redis servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub redlock: Option<RedlockBackend>,
+    pub redlock: Option<Box<RedlockBackend>>,
 
     /// A row or an advisory lock in PostgreSQL, MySQL or MariaDB.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sql: Option<SqlBackend>,
+    pub sql: Option<Box<SqlBackend>>,
 
     /// An item in memcached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memcached: Option<MemcachedBackend>,
+    pub memcached: Option<Box<MemcachedBackend>>,
 
     /// A node in ZooKeeper.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub zookeeper: Option<ZooKeeperBackend>,
+    pub zookeeper: Option<Box<ZooKeeperBackend>>,
 }
 
 /// A Lease in the lock's namespace.
