@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
+    claim_watch::ClaimWatch,
     clock::Moment,
     heartbeat_state::ClaimState,
     heartbeat_task,
@@ -65,15 +66,15 @@ pub struct ClaimNotes {
 }
 
 impl FiledClaim {
-    pub fn file(api: Api<LockClaim>, spec: LockClaimSpec, notes: &ClaimNotes, lease: Lease) -> Self {
-        let name = fresh_name(&spec.lock);
+    pub fn file(api: Api<LockClaim>, watch: ClaimWatch, spec: LockClaimSpec, notes: &ClaimNotes, lease: Lease) -> Self {
+        let name = watch.name.clone();
         let mut object = LockClaim::new(&name, spec.clone());
         object.annotations_mut().extend(notes.annotations());
         if spec.ttl_seconds.is_some() {
             object.annotations_mut().insert(annotation::UNCONFIRMED.into(), "true".into());
         }
         let (sender, state) = watch::channel(ClaimState::default());
-        let heartbeats = Some(Task::spawn(heartbeat_task::keep_alive(api.clone(), object, lease, sender)));
+        let heartbeats = Some(Task::spawn(heartbeat_task::keep_alive(api.clone(), object, watch, lease, sender)));
         Self { api, name, spec, filed_at: Moment::now(), state, heartbeats }
     }
 

@@ -1,7 +1,5 @@
 //! Keeps one claim alive in the background, by making the calls that its `HeartbeatState` asks for.
 
-use std::pin::pin;
-
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{
     Api, ResourceExt,
@@ -10,6 +8,7 @@ use kube::{
 use tokio::sync::watch;
 
 use super::{
+    claim_watch::ClaimWatch,
     clock::Moment,
     heartbeat_state::{ClaimState, ClaimVersion, HeartbeatState, NextCall},
 };
@@ -30,17 +29,23 @@ struct HeartbeatTask {
 }
 
 /// Creates the claim and beats until it ends.
-pub async fn keep_alive(api: Api<LockClaim>, mut claim: LockClaim, lease: Lease, state: watch::Sender<ClaimState>) {
+pub async fn keep_alive(
+    api: Api<LockClaim>,
+    mut claim: LockClaim,
+    mut watch: ClaimWatch,
+    lease: Lease,
+    state: watch::Sender<ClaimState>,
+) {
     claim.annotations_mut().insert(annotation::HEARTBEAT.into(), HeartbeatState::FIRST.to_string());
     let heartbeats = HeartbeatState::new(lease, Moment::now());
     let (name, calls) = (claim.name_any(), FuturesUnordered::new());
-    let mut task = HeartbeatTask { api: api.clone(), name, ticket: String::new(), heartbeats, state, calls };
-    let created = task.create(&claim).await;
+    let mut task = HeartbeatTask { api, name, ticket: String::new(), heartbeats, state, calls };
+    let created = watch.open_during(task.create(&claim)).await;
     task.ticket = transport::version(&created).to_string();
     task.heartbeats.state.created = Some(created.clone().into());
     task.observe(Ok(Some(created)));
 
-    let mut versions = pin!(transport::watch_one(api, &task.name, Some(task.ticket.clone())));
+    let mut versions = watch.into_versions(task.ticket.clone());
     while !task.heartbeats.has_ended() {
         let due = task.heartbeats.next_call(!task.calls.is_empty());
         // No echo can come before its heartbeat is stored. Until then the watch is left alone, or a crowd's tries to

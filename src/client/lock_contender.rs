@@ -1,9 +1,11 @@
 //! Taking one lock, from finding it to the grant.
 
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use parking_lot::Mutex;
 
 use super::{
-    claim::{ClaimNotes, FiledClaim, Work},
+    claim::{ClaimNotes, FiledClaim, Work, fresh_name},
+    claim_watch::ClaimWatch,
     clock::Moment,
     error::Error,
     hold::Hold,
@@ -26,28 +28,40 @@ pub struct LockContender {
     claims: Api<LockClaim>,
     /// The lock as it was found. Only a plain one is looked for.
     lock: Option<DistributedLock>,
+    /// The watch for the next claim, which was opened while the lock was read. The mutex only keeps a contender `Sync`.
+    watch: Mutex<Option<ClaimWatch>>,
     claim: Option<FiledClaim>,
 }
 
 impl LockContender {
     pub fn new(client: &Client, namespace: &str, wanted: WantedLock, limits: Limits) -> Self {
         let locks = Api::namespaced(client.clone(), &wanted.full_name.namespace);
-        Self { wanted, limits, locks, claims: Api::namespaced(client.clone(), namespace), lock: None, claim: None }
+        Self {
+            wanted,
+            limits,
+            locks,
+            claims: Api::namespaced(client.clone(), namespace),
+            lock: None,
+            watch: Mutex::default(),
+            claim: None,
+        }
     }
 
     /// Reads a plain lock, or creates it if the request says so. Fails if its work has been done already.
     pub async fn find_lock(&mut self, mut tell: Option<&mut impl FnMut(&Obstacle)>) -> Result<(), Error> {
         let tell_at = Moment::now() + PROMPT;
         let mut obstacle = Obstacle::ApiServer("no reply in time".into());
+        let mut watch = self.new_watch();
         while self.wanted.is_plain() && self.lock.is_none() {
             let limit = self.limits.replacement().map_or(self.limits.answer, |limit| limit + PROMPT);
             let reply = tokio::select! {
-                reply = self.get_or_create_lock() => reply,
+                reply = watch.open_during(self.get_or_create_lock()) => reply,
                 () = limit.wait() => return Err(Error::GaveUp(obstacle)),
             };
             match reply {
                 Ok(lock) => {
                     self.lock = Some(lock);
+                    *self.watch.get_mut() = Some(watch);
                     break;
                 }
                 Err(Error::GaveUp(cause)) => {
@@ -135,7 +149,12 @@ impl LockContender {
             lease = Lease::from_seconds(lock.spec.lease_duration_seconds);
             self.limits.note_present();
         }
-        FiledClaim::file(self.claims.clone(), self.wanted.spec.clone(), notes, lease)
+        let watch = self.watch.get_mut().take().filter(|watch| !watch.is_stale()).unwrap_or_else(|| self.new_watch());
+        FiledClaim::file(self.claims.clone(), watch, self.wanted.spec.clone(), notes, lease)
+    }
+
+    fn new_watch(&self) -> ClaimWatch {
+        ClaimWatch::new(self.claims.clone(), fresh_name(&self.wanted.spec.lock))
     }
 
     /// A lock that this contender has queued for is never created again: it is being replaced.

@@ -22,6 +22,7 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 pub(crate) mod claim;
+mod claim_watch;
 mod clock;
 mod contender;
 mod error;

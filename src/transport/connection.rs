@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, StatusCode, header::AUTHORIZATION};
+use http::{HeaderMap, Request, StatusCode, Uri, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use kube::{
     Client, Config,
@@ -37,7 +37,9 @@ struct Connection {
 }
 
 struct Pool {
-    client: HttpClient,
+    calls: HttpClient,
+    /// A watch occupies its connection. If it took that of the calls, a release would have to open another.
+    watches: HttpClient,
     /// A connection keeps the client certificate that it began with, so other settings need another pool.
     tls: tls::Settings,
     since: Instant,
@@ -122,7 +124,7 @@ impl Connection {
         if let Some(authorization) = &credential.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
-        let reply = self.http_client(credential).request(request);
+        let reply = self.http_client(credential, request.uri()).request(request);
         let unanswered = Unanswered { pool: Some(&self.pool), sent_at: Instant::now() };
         let reply = reply.await;
         unanswered.dismiss();
@@ -132,15 +134,17 @@ impl Connection {
         })
     }
 
-    fn http_client(&self, credential: &Credential) -> HttpClient {
+    fn http_client(&self, credential: &Credential, target: &Uri) -> HttpClient {
         let mut pool = self.pool.lock();
         pool.take_if(|pool| pool.tls != credential.tls);
         let pool = pool.get_or_insert_with(|| Pool {
-            client: self.route.http_client(credential.tls_config.clone()),
+            calls: self.route.http_client(credential.tls_config.clone()),
+            watches: self.route.http_client(credential.tls_config.clone()),
             tls: credential.tls.clone(),
             since: Instant::now(),
         });
-        pool.client.clone()
+        let is_watch = target.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        if is_watch { pool.watches.clone() } else { pool.calls.clone() }
     }
 }
 

@@ -1,0 +1,71 @@
+//! The watch on a claim. It opens before the claim is filed, which saves a far client three round trips.
+
+use std::{future::pending, pin::Pin};
+
+use futures::{
+    StreamExt,
+    stream::{BoxStream, Peekable},
+};
+use kube::Api;
+
+use super::{clock::Moment, obstacle::PROMPT};
+use crate::{
+    api::LockClaim,
+    transport::{self, ApiError},
+};
+
+/// A watch may begin at any version if its object is yet to be created.
+const ANY_VERSION: &str = "0";
+
+pub type Versions = BoxStream<'static, Result<Option<LockClaim>, ApiError>>;
+
+pub struct ClaimWatch {
+    api: Api<LockClaim>,
+    /// The name that the claim is to have.
+    pub name: String,
+    made_at: Moment,
+    /// `None` if it has failed.
+    early: Option<Peekable<Versions>>,
+}
+
+impl ClaimWatch {
+    /// Makes no call.
+    pub fn new(api: Api<LockClaim>, name: String) -> Self {
+        let early = transport::watch_one(api.clone(), &name, Some(ANY_VERSION.into())).boxed().peekable();
+        Self { api, name, made_at: Moment::now(), early: Some(early) }
+    }
+
+    /// Whether it has lain unread for so long that its connection may be gone.
+    pub fn is_stale(&self) -> bool {
+        (self.made_at + PROMPT).has_passed()
+    }
+
+    /// Does `work`, and meanwhile opens the watch.
+    pub async fn open_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            never = self.open() => never,
+        }
+    }
+
+    /// The claim's versions, given the one at which it was created. That one may come again.
+    pub fn into_versions(self, created: String) -> Versions {
+        let is_stale = self.is_stale();
+        match self.early {
+            Some(early) if !is_stale => early.boxed(),
+            _ => transport::watch_one(self.api, &self.name, Some(created)).boxed(),
+        }
+    }
+
+    /// Never returns. A watch that fails is dropped, as what it says next may be from before the claim existed.
+    async fn open<T>(&mut self) -> T {
+        if let Some(early) = &mut self.early {
+            let first = Pin::new(early).peek().await;
+            if !matches!(first, Some(Ok(Some(_)))) {
+                self.early = None;
+            }
+        }
+        pending().await
+    }
+}
