@@ -8,6 +8,7 @@ mod holders;
 mod lock;
 mod parts;
 mod peers;
+mod pod;
 mod report;
 mod site;
 mod store;
@@ -68,7 +69,8 @@ async fn main() -> Result<ExitCode> {
     let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
     usage::allow_many_sockets()?;
     let mut report = Report::new(Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench"), &binary)?;
-    let bench = Bench { options, binary, cluster: Cluster::start()? };
+    let cluster = Cluster::start_with_fsync(options.fsync())?;
+    let bench = Bench { options, binary, cluster };
     bench.cluster.install_crds(format!("{ROOT}/crds"))?;
     floor::install(&bench.cluster)?;
 

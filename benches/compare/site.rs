@@ -1,6 +1,9 @@
 //! A new namespace, with an operator of its own.
 
-use std::{path::Path, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use distlock::{
@@ -30,6 +33,8 @@ pub struct Site<'a> {
     pub namespace: String,
     pub client: Client,
     pub operator: Server,
+    /// That of the commands that it makes.
+    pub kubeconfig: PathBuf,
     binary: &'a Path,
     folder: TempDir,
 }
@@ -37,13 +42,22 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     /// `kubeconfig` is the operator's.
     pub async fn start(cluster: &'a Cluster, binary: &'a Path, kubeconfig: &Path) -> Result<Self> {
-        let (namespace, client, folder) = (unique(), connect(cluster.kubeconfig()).await?, xtask::scratch("site")?);
-        let object: Namespace = serde_json::from_value(json!({"metadata": {"name": namespace}}))?;
-        transport::call(Api::all(client.clone()).create(&Default::default(), &object)).await?;
+        let (client, folder) = (connect(cluster.kubeconfig()).await?, xtask::scratch("site")?);
+        let namespace = create_namespace(&client).await?;
         let mut command = distlock(cluster, binary, "operator", &namespace);
         command.env("KUBECONFIG", kubeconfig);
         let operator = start_operator(command, &folder, "leading")?;
-        Ok(Self { cluster, namespace, client, operator, binary, folder })
+        Ok(Self { cluster, namespace, client, operator, kubeconfig: cluster.kubeconfig().into(), binary, folder })
+    }
+
+    /// Replaces the operator with one that also serves a new namespace, and returns that.
+    pub async fn add_namespace(&mut self) -> Result<String> {
+        let added = create_namespace(&self.client).await?;
+        let mut command = self.distlock("operator");
+        command.args(["--watch-namespace", &self.namespace, "--watch-namespace", &added]);
+        self.operator.kill()?;
+        self.operator = start_operator(command, &self.folder, "leading")?;
+        Ok(added)
     }
 
     pub fn start_standby(&self) -> Result<Server> {
@@ -51,12 +65,20 @@ impl<'a> Site<'a> {
     }
 
     pub fn distlock(&self, subcommand: &str) -> Command {
-        distlock(self.cluster, self.binary, subcommand, &self.namespace)
+        self.distlock_in(&self.namespace, subcommand)
     }
 
-    pub fn kubectl_get(&self, lock: &str) -> Command {
+    pub fn distlock_in(&self, namespace: &str, subcommand: &str) -> Command {
+        let mut command = distlock(self.cluster, self.binary, subcommand, namespace);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    /// With no name, it lists all.
+    pub fn kubectl_get(&self, lock: Option<&str>) -> Command {
         let mut command = self.cluster.kubectl();
-        command.args(["get", "dlock", lock, "--namespace", &self.namespace]);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command.args(["get", "dlock", "--namespace", &self.namespace]).args(lock);
         command
     }
 
@@ -99,6 +121,13 @@ pub async fn connect(kubeconfig: &Path) -> Result<Client> {
 /// A new name, fit for any object or key.
 pub fn unique() -> String {
     format!("b{:012x}", fastrand::u64(..1 << 48))
+}
+
+async fn create_namespace(client: &Client) -> Result<String> {
+    let name = unique();
+    let object: Namespace = serde_json::from_value(json!({"metadata": {"name": name}}))?;
+    transport::call(Api::all(client.clone()).create(&Default::default(), &object)).await?;
+    Ok(name)
 }
 
 fn distlock(cluster: &Cluster, binary: &Path, subcommand: &str, namespace: &str) -> Command {

@@ -34,6 +34,11 @@ pub fn resident_mib(server: &Server) -> Result<f64> {
     memory_mib(server, "VmRSS")
 }
 
+/// What docs/performance.md says to give the operator.
+pub fn sizing_rule_mib(locks: usize, pods: usize) -> f64 {
+    40.0 + (20 * locks + 10 * pods) as f64 / 1024.0
+}
+
 fn memory_mib(server: &Server, name: &str) -> Result<f64> {
     let kib = field(&format!("/proc/{}/status", server.pid()), name)?;
     Ok(kib.trim_end_matches(" kB").parse::<f64>()? / 1024.0)

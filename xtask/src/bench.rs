@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
+use crate::cluster::Fsync;
+
 #[derive(Parser)]
 pub struct Options {
     /// Only these parts [default: all]
@@ -19,7 +21,7 @@ pub struct Options {
     /// How long `scale` holds its locks
     #[arg(long, value_name = "N", default_value_t = 10.0, value_parser = minutes)]
     pub minutes: f64,
-    /// How many locks `scale` holds and `ids` takes. They begin with a tenth as many, and `idle` takes twice as many
+    /// How many IDs `ids` takes. `scale` and `idle` make twice as many locks, `memory` two fifths and `interfaces` one fifth
     #[arg(long, value_name = "N", default_value = "5000")]
     pub locks: NonZeroUsize,
     /// The long queue's length in `queue`
@@ -28,6 +30,9 @@ pub struct Options {
     /// How long `overload` and `idle` measure [default: 45 and 60]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=3600))]
     pub seconds: Option<u64>,
+    /// Let etcd sync each write to disk, as in a real cluster. `pods` has a cluster of its own, which does not
+    #[arg(long)]
+    fsync: bool,
     /// The distlock binary to measure, from the repository's root. The Rust API is always this checkout's
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
@@ -45,6 +50,8 @@ pub enum Part {
     Stores,
     /// `distlock run` beside etcdctl, kubectl, Curator and client-go
     Commands,
+    /// Round trips of clients that are far from the API server
+    Far,
     /// From a foreign client's release to our grant
     Foreign,
     /// From a killed container to the next grant (needs root)
@@ -55,6 +62,8 @@ pub enum Part {
     Rivals,
     /// Hand-offs in a short and in a long queue
     Queue,
+    /// Each command, a hand-written claim and a gated pod, beside few and many other locks
+    Interfaces,
     /// 200 holders, through 15 s without the store and 15 s without the API server
     Outage,
     /// Twice the writes that the API server can take
@@ -65,10 +74,18 @@ pub enum Part {
     Stall,
     /// Thousands of IDs of a template, and a set of three locks
     Ids,
+    /// The operator's memory for held locks and for pods, at rest and at a restart
+    Memory,
     /// Thousands of held locks, and a change of leader
     Scale,
     /// Thousands of free locks
     Idle,
+}
+
+impl Options {
+    pub fn fsync(&self) -> Fsync {
+        if self.fsync { Fsync::On } else { Fsync::Off }
+    }
 }
 
 fn minutes(text: &str) -> Result<f64, &'static str> {

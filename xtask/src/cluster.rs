@@ -40,6 +40,13 @@ const DETOURS: [&str; 11] = [
     "POD_NAMESPACE",
 ];
 
+/// Whether etcd syncs each write to disk, as that of a real cluster does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fsync {
+    On,
+    Off,
+}
+
 /// Ends its servers and removes its files on drop.
 pub struct Cluster {
     api_server: Server,
@@ -56,11 +63,15 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the servers, and returns once the API server is ready.
     pub fn start() -> Result<Self> {
-        // No controller makes the default account, without which this plugin refuses every pod.
-        Self::start_with(&["--disable-admission-plugins=ServiceAccount"])
+        Self::start_with_fsync(Fsync::Off)
     }
 
-    pub(crate) fn start_with(api_server_flags: &[&str]) -> Result<Self> {
+    pub fn start_with_fsync(fsync: Fsync) -> Result<Self> {
+        // No controller makes the default account, without which this plugin refuses every pod.
+        Self::start_with(&["--disable-admission-plugins=ServiceAccount"], fsync)
+    }
+
+    pub(crate) fn start_with(api_server_flags: &[&str], fsync: Fsync) -> Result<Self> {
         let kubectl = Program::Kubectl.path()?;
         let folder = scratch("cluster")?;
         let dir = folder.path();
@@ -77,7 +88,7 @@ impl Cluster {
         fs::write(dir.join("tokens.csv"), format!("{admin_token},admin,admin,system:masters\n"))?;
 
         let (port, etcd_port) = (free_port()?, free_port()?);
-        let etcd = start_etcd(dir, etcd_port)?;
+        let etcd = start_etcd(dir, etcd_port, fsync)?;
         let api_server = start_api_server(dir, port, etcd_port, api_server_flags)?;
         let kubeconfig = write_kubeconfig(dir, port, &admin_token, "default")?;
         let cluster = Self { api_server, etcd, etcd_port, port, authority, admin_token, kubeconfig, kubectl, folder };
@@ -257,8 +268,8 @@ impl Cluster {
 }
 
 /// etcd demands a client certificate, as any local user can reach a loopback port.
-fn start_etcd(dir: &Path, port: u16) -> Result<Server> {
-    let mut command = etcd_command(dir, "https", port)?;
+fn start_etcd(dir: &Path, port: u16, fsync: Fsync) -> Result<Server> {
+    let mut command = etcd_command(dir, "https", port, fsync)?;
     for side in ["--", "--peer-"] {
         let flags = ["cert-file=etcd.crt", "key-file=etcd.key", "trusted-ca-file=etcd-ca.crt", "client-cert-auth"];
         command.args(flags.map(|flag| format!("{side}{flag}")));
@@ -268,12 +279,11 @@ fn start_etcd(dir: &Path, port: u16) -> Result<Server> {
     Ok(etcd)
 }
 
-pub(crate) fn etcd_command(dir: &Path, scheme: &str, port: u16) -> Result<Command> {
+pub(crate) fn etcd_command(dir: &Path, scheme: &str, port: u16, fsync: Fsync) -> Result<Command> {
     let (url, peer_url) = (format!("{scheme}://127.0.0.1:{port}"), format!("{scheme}://127.0.0.1:{}", free_port()?));
     let mut command = Program::Etcd.command()?;
     command.current_dir(dir).env_clear().args([
         "--data-dir=etcd",
-        "--unsafe-no-fsync",
         "--enable-grpc-gateway=false",
         // A lone member waits out one election timeout at its start.
         "--heartbeat-interval=20",
@@ -284,6 +294,7 @@ pub(crate) fn etcd_command(dir: &Path, scheme: &str, port: u16) -> Result<Comman
         &format!("--initial-advertise-peer-urls={peer_url}"),
         &format!("--initial-cluster=default={peer_url}"),
     ]);
+    command.args((fsync == Fsync::Off).then_some("--unsafe-no-fsync"));
     if cfg!(target_arch = "aarch64") {
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }

@@ -26,6 +26,8 @@ pub enum Mode {
     /// Requests reach the server for as long as this mode lasts; replies vanish.
     DropReplies,
     DelayReplies(Duration),
+    /// Each round trip takes this long, including the one that opens a connection.
+    Far(Duration),
 }
 
 /// Closes its port and its connections on drop.
@@ -141,6 +143,7 @@ impl Shared {
         match mode {
             Mode::Refuse => return Ok(()),
             Mode::Swallow => return self.ignore(id, client),
+            Mode::Far(round_trip) => thread::sleep(round_trip),
             _ => {}
         }
         let server = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, target_port).into(), Duration::from_secs(10))?;
@@ -187,7 +190,7 @@ impl Shared {
             };
             self.state().count(id, direction);
             let delay = match (direction, self.state().mode) {
-                (Direction::Reply, Mode::DelayReplies(delay)) => delay,
+                (Direction::Reply, Mode::DelayReplies(delay) | Mode::Far(delay)) => delay,
                 _ => Duration::ZERO,
             };
             let _ = queue.send(Piece { bytes: buffer[..length].to_vec(), due: Instant::now() + delay });
@@ -242,7 +245,7 @@ impl State {
 impl Mode {
     fn blocks(self, direction: Direction) -> bool {
         match self {
-            Mode::Forward | Mode::DelayReplies(_) => false,
+            Mode::Forward | Mode::DelayReplies(_) | Mode::Far(_) => false,
             Mode::Refuse | Mode::Swallow => true,
             Mode::DropReplies => direction == Direction::Reply,
         }

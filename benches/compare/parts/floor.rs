@@ -15,7 +15,7 @@ use crate::{
 pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let method = format!(
         "A status patch is timed until a watcher has it, one straight after another. The ceiling is with {WRITERS} \
-         writers. The ledger is that of a held lock with a full history. etcd does not sync to disk."
+         writers. The ledger is that of a held lock with a full history."
     );
     let mut table = Table::new("Floors", method, &["What", "p50 ms", "p99 ms", "Ceiling, per second"]);
     let site = bench.site().await?;
@@ -29,7 +29,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         report.plot(name, Series::Floor, &latency);
     }
     let lock = site.lock(json!({})).await?;
-    let get = Samples::take(bench.samples(10), async || time(site.kubectl_get(&lock.name)).await).await?;
+    let get = Samples::take(bench.samples(10), async || time(site.kubectl_get(Some(&lock.name))).await).await?;
     table.row(json!(["`kubectl get dlock NAME`", get.p50(), get.p99(), null]));
     report.add(table);
     Ok(())

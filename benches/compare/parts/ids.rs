@@ -31,8 +31,8 @@ const NOISE: f64 = 1.2;
 pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let method = format!(
         "{CONTENDERS} contenders take one new ID after another through the Rust API, and release it at once. Writes \
-         include the collection of its lock, and leave out Leases. What is left is \
-         counted {AFTERMATH:?} after the last, and includes the template's counter."
+         include the collection of its lock. Those to Leases are apart, and include leader election. What is left \
+         is counted {AFTERMATH:?} after the last, and includes the template's counter."
     );
     let columns = &[
         "Store",
@@ -40,6 +40,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         "ms for each",
         "Acquire p50",
         "Writes for each",
+        "To Leases",
         "Objects left",
         "Keys left",
         "MiB before",
@@ -58,10 +59,11 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         let template =
             LockTemplate::new("exports", serde_json::from_value(json!({"backend": store.route.backend("")}))?);
         transport::call(site.api().create(&Default::default(), &template)).await?;
-        let few = take_ids(&site, &store, many.div_ceil(10), &mut table).await?;
-        let each = take_ids(&site, &store, many, &mut table).await?;
+        let (few, _) = take_ids(&site, &store, many.div_ceil(10), &mut table).await?;
+        let (each, writes) = take_ids(&site, &store, many, &mut table).await?;
         let check = Check::ratio(format!("{name}: ms for each ID"), each, NOISE, "a tenth as many", few);
         report.judge(Target::Ids, check.full_size(many >= 5000));
+        report.judge(Target::Writes, Check::at_most(format!("{name}: for an ID"), writes, 11.0));
 
         let [one, three] = time_sets(bench, &site, &store).await?;
         sets.row(json!([name, one, three]));
@@ -72,8 +74,8 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Returns the milliseconds for each.
-async fn take_ids(site: &Site<'_>, store: &Store, count: usize, table: &mut Table) -> Result<f64> {
+/// Returns the milliseconds and the API writes for each.
+async fn take_ids(site: &Site<'_>, store: &Store, count: usize, table: &mut Table) -> Result<(f64, f64)> {
     let mib_before = resident_mib(&site.operator)?;
     let calls = Calls::read(&site.client).await?;
     let start = Instant::now();
@@ -83,7 +85,9 @@ async fn take_ids(site: &Site<'_>, store: &Store, count: usize, table: &mut Tabl
     let each = millis(start.elapsed()) / count as f64;
 
     sleep(AFTERMATH).await;
-    let writes = calls.since(&site.client).await?.writes() / count as f64;
+    let calls = calls.since(&site.client).await?;
+    let [writes, lease_writes] = [calls.writes(), calls.on_leases()[1]].map(|total| total / count as f64);
+    eprintln!("  {}", calls.describe_writes(count));
     // The operator's own election has a Lease too.
     let leases = count_objects::<Lease>(site).await?.saturating_sub(1);
     let objects = count_objects::<DistributedLock>(site).await? + count_objects::<LockClaim>(site).await?;
@@ -93,10 +97,21 @@ async fn take_ids(site: &Site<'_>, store: &Store, count: usize, table: &mut Tabl
     };
     let acquire = acquisitions.into_iter().map(millis).collect::<Samples>().p50();
     let mib_after = resident_mib(&site.operator)?;
-    let row = json!([store.route.kind.name(""), count, each, acquire, writes, objects, keys, mib_before, mib_after]);
+    let row = json!([
+        store.route.kind.name(""),
+        count,
+        each,
+        acquire,
+        writes,
+        lease_writes,
+        objects,
+        keys,
+        mib_before,
+        mib_after
+    ]);
     eprintln!("  {row}");
     table.row(row);
-    Ok(each)
+    Ok((each, if store.route.kind == Kind::Lease { writes + lease_writes } else { writes }))
 }
 
 /// The medians for one lock and for three, taken in turn so that both meet the same conditions.

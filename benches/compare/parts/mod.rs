@@ -2,10 +2,13 @@
 
 mod commands;
 mod crowd;
+mod far;
 mod floor;
 mod foreign;
 mod idle;
 mod ids;
+mod interfaces;
+mod memory;
 mod once;
 mod outage;
 mod overload;
@@ -26,6 +29,9 @@ pub async fn run(part: Part, bench: &Bench, report: &mut Report) -> Result<()> {
         Part::Floor => floor::run(bench, report).await,
         Part::Stores => stores::run(bench, report).await,
         Part::Commands => commands::run(bench, report).await,
+        Part::Far => far::run(bench, report).await,
+        Part::Interfaces => interfaces::run(bench, report).await,
+        Part::Memory => memory::run(bench, report).await,
         Part::Foreign => foreign::run(bench, report).await,
         Part::Pods => pods::run(bench, report).await,
         Part::Queue => queue::run(bench, report).await,

@@ -60,7 +60,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         let leases = [QUIET_LEASE_SECONDS, Lease::DEFAULT_SECONDS];
         for (lease, short) in leases.into_iter().zip([measure(leases[0], 2).await?, measure(leases[1], 2).await?]) {
             let long = measure(lease, many).await?;
-            judge(Check::ratio(format!("p50 ms, lease {lease} s"), long.0, 1.5, "2 waiters", short.0));
+            judge(Check::ratio(format!("p50 ms, lease {lease} s"), long.0, 1.2, "2 waiters", short.0));
             if lease == QUIET_LEASE_SECONDS {
                 judge(Check::ratio("API writes, rounded", long.1.round(), 1.0, "2 waiters", short.1.round()));
             }

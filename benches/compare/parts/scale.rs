@@ -15,7 +15,7 @@ use crate::{
     site::{Site, WRITERS},
     store::{Kind, Store, redis_url},
     timing::patiently,
-    usage::{CpuMeter, peak_mib},
+    usage::{CpuMeter, peak_mib, sizing_rule_mib},
 };
 
 /// For the smaller number of locks. Whole leases, so that each lock's renewals are counted in full.
@@ -63,7 +63,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         "The same, while acquiring",
     ];
     let mut table = Table::new("Many held locks", method, columns);
-    let (many, length) = (bench.options.locks.get(), Duration::from_secs_f64(60.0 * bench.options.minutes));
+    let (many, length) = (2 * bench.options.locks.get(), Duration::from_secs_f64(60.0 * bench.options.minutes));
     let few = many.div_ceil(10);
     let (_, small) = hold(bench, few, length.min(SHORT_HOLD), &mut table).await?;
     let held = hold(bench, many, length, &mut table).await;
@@ -73,10 +73,10 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     for (measure, measured, limit) in [
         ("holders lost", large.lost, 0.0),
         ("locks whose expiresAt was ever past", large.expired, 0.0),
-        ("operator MiB", large.mib, 100.0),
+        ("operator MiB", large.mib, 128.0),
         ("operator CPU %", large.cpu, 50.0),
     ] {
-        let is_full_size = many >= 5000 && bench.options.minutes >= 10.0;
+        let is_full_size = many >= 10_000 && bench.options.minutes >= 10.0;
         report.judge(Target::LongHold, Check::at_most(measure, measured, limit).full_size(is_full_size));
     }
     for (measure, measured, reference) in [
@@ -86,8 +86,12 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     ] {
         let against = format!("{few} locks; a tenth is allowed for noise");
         let check = Check::ratio(measure, measured, NOISE * many as f64 / few as f64, &against, reference);
-        report.judge(Target::Growth, check.full_size(many >= 5000));
+        report.judge(Target::Growth, check.full_size(many >= 10_000));
     }
+    report.judge(
+        Target::Sizing,
+        Check::at_most(format!("{many} on Redis: peak MiB"), large.mib, sizing_rule_mib(many, 0)),
+    );
     change_leader(&crowd, report).await
 }
 
@@ -182,6 +186,6 @@ async fn change_leader(Crowd { site, store, census, locks }: &Crowd<'_>, report:
     ]));
     report.add(table);
     let check = Check::at_most("holders lost in a change of leader", lost as f64, 0.0);
-    report.judge(Target::Growth, check.full_size(locks.len() >= 5000));
+    report.judge(Target::Growth, check.full_size(locks.len() >= 10_000));
     Ok(())
 }

@@ -14,7 +14,8 @@ use super::Table;
 use crate::usage::field;
 
 pub fn describe(binary: &Path) -> Result<Table> {
-    let method = "Everything runs on this one machine, over loopback. Only ratios within one run carry over.";
+    let method = "Everything runs on this one machine, over loopback. Only ratios within one run carry over. etcd syncs to \
+                  disk only with --fsync.";
     let mut table = Table::new("Machine and versions", method, &["What", "Value"]);
     let build = if cfg!(debug_assertions) { "DEBUG: the figures mean nothing" } else { "release" };
     let unknown = |_| "unknown".to_owned();

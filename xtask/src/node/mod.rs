@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Fsync};
 use crate::image::Builder;
 use crate::process::{Server, output};
 use crate::programs::{ContainerTools, Program};
@@ -39,7 +39,7 @@ impl Node {
     /// Returns once pods can run.
     pub fn start() -> Result<Self> {
         let sandbox = Sandbox::start()?;
-        let cluster = Cluster::start_with(&[])?;
+        let cluster = Cluster::start_with(&[], Fsync::Off)?;
         let mut servers = Vec::from(cluster.start_workload_controllers()?);
 
         for (name, text) in settings::files(sandbox.folder(), &ContainerTools::install()?.network_plugins()) {

@@ -8,6 +8,7 @@ use std::fs;
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::cluster::{Fsync, etcd_command};
 use crate::process::{Server, unprivileged};
 use crate::programs::Program;
 use crate::{free_port, scratch};
@@ -44,9 +45,9 @@ pub fn memcached(args: &[&str], files: &[(&str, &str)]) -> Result<Running> {
 }
 
 /// An etcd with no TLS, and otherwise like a cluster's.
-pub fn etcd() -> Result<Running> {
+pub fn etcd(fsync: Fsync) -> Result<Running> {
     let (folder, port) = (scratch("etcd")?, free_port()?);
-    let command = crate::cluster::etcd_command(folder.path(), "http", port)?;
+    let command = etcd_command(folder.path(), "http", port, fsync)?;
     let server = Server::spawn("etcd", command, &folder.path().join("log"))?;
     server.wait_for_port(port)?;
     Ok(Running { server, port, folder })

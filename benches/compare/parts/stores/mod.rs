@@ -76,6 +76,11 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         report.plot(&it.name, Series::Distlock, &it.speed.hand_off);
         it.direct.hand_off.iter().for_each(|samples| report.plot(&it.name, Series::Direct, samples));
     }
+    if let Some(on_lease) = all.iter().find(|it| it.route.kind == Kind::Lease) {
+        let [free, queued] = on_lease.writes();
+        report.judge(Target::Writes, Check::at_most("Lease: a grant on a free lock", free, 7.0));
+        report.judge(Target::Writes, Check::at_most("Lease: a grant behind a holder", queued, 6.0));
+    }
     let over_floor = |it: &Measured| it.speed.hand_off.p50() / it.speed.floor.p50();
     let slowest = all.iter().max_by(|one, other| over_floor(one).total_cmp(&over_floor(other)));
     let redis = all.iter().find(|it| it.route.kind == Kind::Redis);
@@ -91,6 +96,14 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         report.judge(Target::HandOff, check.full_size(label.is_empty() || filters.is_empty()));
     }
     Ok(())
+}
+
+impl Measured {
+    /// The API writes for a grant on a free lock, and behind a holder.
+    fn writes(&self) -> [f64; 2] {
+        let Self { speed, cost, .. } = self;
+        [speed.free_writes + cost.free.lease_writes, speed.queued_writes + cost.queued.lease_writes]
+    }
 }
 
 async fn measure(bench: &Bench, site: &Site<'_>, store: &mut Store, recipe: &'static str) -> Result<Measured> {
@@ -173,9 +186,10 @@ fn cost_table(all: &[Measured]) -> Table {
     );
     let columns = &["Backend", "API writes, free", "API writes, queued", "Round trips, free", "Round trips, queued"];
     let mut table = Table::new("What one grant costs", method, columns);
-    for Measured { name, speed, cost: Cost { free, queued, .. }, .. } in all {
-        let writes = (speed.free_writes + free.lease_writes, speed.queued_writes + queued.lease_writes);
-        table.row(json!([name, writes.0, writes.1, free.round_trips, queued.round_trips]));
+    for measured in all {
+        let Cost { free, queued, .. } = &measured.cost;
+        let [free_writes, queued_writes] = measured.writes();
+        table.row(json!([measured.name, free_writes, queued_writes, free.round_trips, queued.round_trips]));
     }
     table
 }
