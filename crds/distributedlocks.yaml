@@ -61,15 +61,15 @@ spec:
             properties:
               allowedNamespaces:
                 description: >-
-                  Selects, by their labels, the other namespaces that may take the lock. `{}`
-                  selects all, and without the field there are none. Narrowing it turns waiters away
-                  and lets holders finish.
+                  A label selector for the other namespaces that may take the lock. `{}` selects
+                  all; by default there are none. If a namespace stops matching, its waiters are
+                  rejected and its holders may finish.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: Further terms, as in any Kubernetes label selector.
+                    description: Further requirements, as in any Kubernetes label selector.
                     items:
-                      description: One term of a selector.
+                      description: One requirement of a selector.
                       properties:
                         key:
                           description: The label's name.
@@ -103,16 +103,17 @@ spec:
               backend:
                 default:
                   kubernetes: {}
-                description: "The store that holds the lock: exactly one. A new address or password applies at once. A new kind of store, recipe or table pauses grants, and applies once the present holders have ended."
+                description: >-
+                  The store that holds the lock; set exactly one. A new address or password
+                  applies at once. A new kind of store, recipe or table applies once the current holders
+                  have finished, and nothing is granted until then.
                 properties:
                   kubernetes:
-                    description: >-
-                      A Lease in the lock's namespace, which client-go's leader election respects.
-                      Needs no other store.
+                    description: "The Lease backend: a Kubernetes Lease in the lock's namespace, which client-go's leader election respects. Needs no other store."
                     nullable: true
                     properties:
                       format:
-                        description: "Write what this tool writes, to share its lock. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend, with the Lease's name as `key`."
+                        description: "Shares the lock with this tool, by using its format. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend; set `key` to the Lease's name."
                         enum:
                         - Terraform
                         - null
@@ -160,7 +161,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -212,14 +213,14 @@ spec:
                         - urls
                         type: object
                       database:
-                        description: The database number, 0 by default. It replaces one in `url`. Not for a Cluster.
+                        description: The database number, 0 by default. Overrides one in `url`. Not for a Cluster.
                         format: int32
                         maximum: 65535.0
                         minimum: 0.0
                         nullable: true
                         type: integer
                       format:
-                        description: "Write what this library writes, to share its locks. `key` is then the name that the application gives its lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock."
+                        description: "Shares locks with this library, by using its format. Set `key` to the application's name for the lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock."
                         enum:
                         - Redisson
                         - PythonRedisLock
@@ -227,7 +228,7 @@ spec:
                         nullable: true
                         type: string
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -305,7 +306,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: "The same from a Secret, in place of `url`. It may also be a connection string as Azure gives it: `host:port,password=...,ssl=True`."
+                        description: "Reads `url` from a Secret instead. The value may also be an Azure connection string: `host:port,password=...,ssl=True`."
                         nullable: true
                         properties:
                           key:
@@ -324,8 +325,8 @@ spec:
                         type: object
                       username:
                         description: >-
-                          The ACL user. It replaces one in `url` or `cluster.urls`. With `sentinel` it is
-                          the primary's user; the Sentinels' own goes in their URLs.
+                          The ACL user. Overrides one in `url` or `cluster.urls`. With `sentinel`, this
+                          is the primary's user; put the Sentinels' user in their URLs.
                         maxLength: 253
                         minLength: 1
                         nullable: true
@@ -334,14 +335,14 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of url, urlFrom, sentinel and cluster
                       rule: "[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)"
-                    - message: a Cluster is used with database 0 only; remove database
+                    - message: a Redis Cluster supports only database 0; remove database
                       rule: "!has(self.cluster) || !has(self.database) || self.database == 0"
                   redlock:
                     description: A key on a majority of independent Redis servers.
                     nullable: true
                     properties:
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -394,28 +395,28 @@ spec:
                         properties:
                           expiry:
                             description: >-
-                              Holds the date and time at which the row may be taken over. Defaults to
-                              `expire_time`.
+                              The column for the date and time after which the row may be taken over.
+                              Defaults to `expire_time`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           key:
                             description: >-
-                              Holds the key, under a primary key or unique index of its own. Defaults to
-                              `lock_key`.
+                              The column for the key. It needs a primary key or unique index on it alone.
+                              Defaults to `lock_key`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           owner:
-                            description: Holds the owner, a UUID of 36 characters. Defaults to `client_id`.
+                            description: The column for the owner, a UUID of 36 characters. Defaults to `client_id`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           version:
-                            description: Holds an integer that rises with each update. Defaults to `version`.
+                            description: The column for an integer that rises with each update. Defaults to `version`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
@@ -423,9 +424,8 @@ spec:
                         type: object
                       format:
                         description: >-
-                          Write what this library writes, to share its locks. `key` is then the name that
-                          the application gives its lock, and the table, its columns and the recipe are
-                          the library's.
+                          Shares locks with this library, by using its table, columns and recipe. Set
+                          `key` to the application's name for the lock.
                         enum:
                         - ShedLock
                         - SpringIntegration
@@ -435,7 +435,7 @@ spec:
                         nullable: true
                         type: string
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -454,7 +454,7 @@ spec:
                         type: object
                       recipe:
                         default: UniqueRow
-                        description: "`UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a PostgreSQL advisory lock, whose `key` is a number or two with a comma, or a MySQL named lock."
+                        description: "How the lock is taken. `UniqueRow`: insert a row, and delete it to release. `Optimistic`: update a row if its version is unchanged. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a MySQL named lock, or a PostgreSQL advisory lock whose `key` is one number or two separated by a comma."
                         enum:
                         - UniqueRow
                         - Optimistic
@@ -472,14 +472,14 @@ spec:
                       table:
                         description: >-
                           The lock table, as `table` or `schema.table`. Defaults to the format's table,
-                          or else `distributed_lock`. It is never altered. Without a format, it is created
-                          if it is missing.
+                          or else `distributed_lock`. distlock never alters it, and creates a missing one
+                          only if no `format` is set.
                         maxLength: 253
                         minLength: 1
                         nullable: true
                         type: string
                       timeZone:
-                        description: "The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a format, it defaults to `UTC`."
+                        description: "The time zone of an expiry column whose type has none (`timestamp`, `DATETIME`), as your applications write it: for example `UTC`, `Europe/Berlin` or `+05:30`. Such a column always needs this in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a `format`, it defaults to `UTC`."
                         maxLength: 64
                         nullable: true
                         pattern: ^([+-][0-9]{2}:[0-9]{2}|[A-Za-z]+(/[A-Za-z0-9_+-]+)*)$
@@ -506,7 +506,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -537,13 +537,13 @@ spec:
                     properties:
                       acl:
                         default: Inherit
-                        description: "Who may use the nodes that the lock makes. `Inherit`: those whom the parent node's ACL names, and the login; directly under the root, the login alone if there is one. `Open`: anyone."
+                        description: "Who may use the nodes that distlock creates. `Inherit`: everyone in the parent node's ACL, and `username`; directly under the root, only `username` if it is set. `Open`: anyone."
                         enum:
                         - Inherit
                         - Open
                         type: string
                       format:
-                        description: "Name the node as this library does, to share its lock. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs none."
+                        description: "Shares the lock with this library, by naming nodes as it does. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs no format."
                         enum:
                         - Kazoo
                         - CuratorReadWrite
@@ -553,7 +553,7 @@ spec:
                         type: string
                       login:
                         default: Digest
-                        description: "How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."
+                        description: "How to log in. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."
                         enum:
                         - Digest
                         - SASL
@@ -578,7 +578,7 @@ spec:
                         type: object
                       recipe:
                         default: EphemeralSequential
-                        description: "`EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry."
+                        description: "How the lock is taken. `EphemeralSequential`: a queue, as in Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry."
                         enum:
                         - EphemeralSequential
                         - Ephemeral
@@ -603,7 +603,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -637,7 +637,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
-                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`, and to move off the default Lease add `kubernetes: null`"
+                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for the Lease backend write `kubernetes: {}`, and to switch from that default to another store add `kubernetes: null`"
                   rule: "[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)"
               holderPolicy:
                 default:
@@ -646,9 +646,9 @@ spec:
                 properties:
                   holder:
                     description: >-
-                      A standing holder's name. It queues when this is applied, and holds alone until
-                      this field changes or goes, or the lock is deleted. The condition `Acquired`
-                      says when it holds.
+                      Takes the lock under this name, as a "standing holder". It joins the queue,
+                      then holds the lock alone until this field is changed or removed, or the lock is
+                      deleted. The condition `Acquired` is true while it holds.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -656,7 +656,7 @@ spec:
                   maxHoldSeconds:
                     description: >-
                       A holder is stopped this long after its grant. By default there is no limit. An
-                      edit applies to present holders too.
+                      edit also applies to current holders.
                     format: int32
                     maximum: 31622400.0
                     minimum: 1.0
@@ -664,24 +664,22 @@ spec:
                     type: integer
                   maxHolders:
                     default: 1
-                    description: >-
-                      Above 1 the lock is a semaphore, and at most this many claims hold at once, in
-                      either mode. At 1, any number of Shared claims may. Lowering it stops nobody.
+                    description: "Above 1, the lock is a semaphore: at most this many claims hold it at once, in either mode. At 1, it has one `Exclusive` holder or any number of `Shared` ones. Lowering it stops no current holder."
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   minHoldSeconds:
                     description: >-
-                      The lock stays taken this long after a grant, however soon the holder ends. An
-                      edit applies to present holders too.
+                      The lock stays taken at least this long after a grant, even if the holder
+                      finishes sooner. An edit also applies to current holders.
                     format: int32
                     maximum: 31622400.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   queue:
-                    description: "`Fair`, the default, serves every waiter in turn. `NewestOnly` turns a waiter away once a newer request of its mode and namespace, with at least its priority, waits or has been granted."
+                    description: "`Fair`, the default, serves every waiter in order. `NewestOnly` rejects a waiter once a newer request is waiting or has been granted, if that request has the same mode and namespace and at least the same priority."
                     enum:
                     - Fair
                     - NewestOnly
@@ -695,10 +693,11 @@ spec:
                   rule: "!has(self.minHoldSeconds) || !has(self.maxHoldSeconds) || self.minHoldSeconds <= self.maxHoldSeconds"
               key:
                 description: >-
-                  The key, row, path or Lease name in the store, used exactly as given. Defaults
-                  to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and
-                  `distlock:NAMESPACE:NAME` elsewhere. Set it if an application shares the lock. A new
-                  key pauses grants, and applies once the present holders have ended.
+                  The key, row, path or Kubernetes Lease name in the store, used exactly as
+                  given. Set it if an application shares the lock. Defaults to `distlock-NAME` for the
+                  Lease backend, `/distlock/NAMESPACE/NAME` for ZooKeeper and
+                  `distlock:NAMESPACE:NAME` elsewhere. A new key applies once the current holders have finished, and
+                  nothing is granted until then.
                 maxLength: 1024
                 minLength: 1
                 nullable: true
@@ -706,17 +705,18 @@ spec:
               leaseDurationSeconds:
                 default: 30
                 description: >-
-                  How long the lock outlives a holder or an operator that has gone silent. An
-                  outage of half this long disturbs no holder. An edit applies from the next grant.
+                  How long the lock stays held after its holder or the operator stops responding.
+                  Holders survive an outage of up to half this time. An edit applies from the next
+                  grant.
                 format: int32
                 maximum: 86400.0
                 minimum: 2.0
                 type: integer
               madeFrom:
                 description: >-
-                  Set by the operator on a lock that it has made from a LockTemplate. The
-                  operator keeps the rest of the spec like the template's, and `$(ID)` in `key` stands for
-                  the ID.
+                  Set by the operator on a lock that it created from a LockTemplate. The operator
+                  keeps the rest of the spec in step with the template. `$(ID)` in `key` stands
+                  for the ID.
                 nullable: true
                 properties:
                   id:
@@ -737,7 +737,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .key
-              message: "with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"
+              message: "with the kubernetes backend, key is the name of a Kubernetes Lease: at most 253 lower-case letters, digits, '-' and '.'"
               rule: "!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))"
             - fieldPath: .key
               message: with the zookeeper backend, key is a path such as /locks/orders
@@ -752,7 +752,7 @@ spec:
               rule: "!has(self.madeFrom) || !has(self.key) || (self.key.contains('$(ID)') && !has(self.backend.kubernetes))"
           status:
             default: {}
-            description: Who holds the lock. Written by the operator alone.
+            description: Who holds the lock. Only the operator writes this.
             properties:
               backend:
                 description: The kind of store.
@@ -760,7 +760,7 @@ spec:
                 type: string
               closedTenure:
                 description: >-
-                  The last period of holding, which any operator may clear from the store once
+                  The previous owner of the key. Any operator may remove it from the store once
                   its holders are gone.
                 nullable: true
                 properties:
@@ -769,8 +769,8 @@ spec:
                     type: string
                   leaseSeconds:
                     description: >-
-                      What each renewal asks of the store. It never falls, so that a late renewal
-                      cannot shorten the key's life.
+                      The expiry that each renewal sets in the store. It never decreases, so that a
+                      late renewal cannot make the key expire sooner.
                     format: int32
                     type: integer
                 required:
@@ -783,7 +783,7 @@ spec:
                   description: Work that has succeeded, and is not to run again.
                   properties:
                     fencingToken:
-                      description: The token of the grant under which it succeeded.
+                      description: The fencing token with which the work succeeded.
                       pattern: ^[0-9]{1,19}$
                       type: string
                     id:
@@ -795,19 +795,19 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`: the spec is valid and the store answers. `Acquired`: somebody holds through this resource; where `holderPolicy.holder` is set, that very holder does."
+                description: "`Ready`: the spec is valid and the store answers. `Acquired`: this lock has a holder. If `holderPolicy.holder` is set, `Acquired` is true only while that holder has the lock."
                 items:
                   description: One aspect of the resource's state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last flipped.
+                      description: When `status` last changed.
                       format: date-time
                       type: string
                     message:
                       description: Why, for people.
                       type: string
                     observedGeneration:
-                      description: The `metadata.generation` that this was worked out from.
+                      description: The `metadata.generation` that this condition is based on.
                       format: int64
                       type: integer
                     reason:
@@ -817,7 +817,7 @@ spec:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: Which aspect this is.
+                      description: The condition's name.
                       type: string
                   required:
                   - lastTransitionTime
@@ -833,13 +833,13 @@ spec:
                 x-kubernetes-list-type: map
               expiresAt:
                 description: >-
-                  Until when that holder's lease is sure to last, by the operator's clock. Not
-                  every renewal moves it.
+                  That holder's hold is valid at least until this time, by the operator's clock.
+                  It is not updated at every renewal.
                 format: date-time
                 nullable: true
                 type: string
               fencingToken:
-                description: "That holder's fencing token: a decimal number above that of every earlier grant of this key."
+                description: "That holder's fencing token: a decimal number that is higher than that of every earlier grant of this key."
                 nullable: true
                 pattern: ^[0-9]{1,19}$
                 type: string
@@ -853,7 +853,7 @@ spec:
                       format: date-time
                       type: string
                     endedAt:
-                      description: When the operator knew that it had stopped.
+                      description: When the operator learned that it had stopped.
                       format: date-time
                       type: string
                     fencingToken:
@@ -861,7 +861,7 @@ spec:
                       pattern: ^[0-9]{1,19}$
                       type: string
                     forcedBy:
-                      description: Who forced its release, in their own words.
+                      description: Who forced its release, as reported by their client.
                       nullable: true
                       type: string
                     name:
@@ -871,9 +871,7 @@ spec:
                       description: "`Released`, `AssumedStopped`, or why it was asked to stop."
                       type: string
                     releasedBy:
-                      description: >-
-                        Who ended a hand-written claim's hold with `distlock release`, in their own
-                        words.
+                      description: Who ran `distlock release` on a hand-written claim, as reported by their client.
                       nullable: true
                       type: string
                   required:
@@ -885,13 +883,15 @@ spec:
                   type: object
                 type: array
               holder:
-                description: The longest-standing holder. Absent when nobody holds through this resource.
+                description: >-
+                  The holder that has held the lock longest. Absent if there is none, even while
+                  another cluster or application holds the key.
                 nullable: true
                 type: string
               holders:
-                description: Every holder, longest-standing first.
+                description: All holders, oldest first.
                 items:
-                  description: One grant.
+                  description: One holder of the lock.
                   properties:
                     acquiredAt:
                       description: When it was granted.
@@ -902,13 +902,13 @@ spec:
                       nullable: true
                       type: string
                     claimUID:
-                      description: The LockClaim's UID, which is the holder's identity.
+                      description: The LockClaim's UID, which identifies the holder.
                       nullable: true
                       type: string
                     expiresAt:
                       description: >-
-                        Until when its lease is sure to last, by the operator's clock. Not every
-                        renewal moves it.
+                        The hold is valid at least until this time, by the operator's clock. It is not
+                        updated at every renewal.
                       format: date-time
                       type: string
                     fencingToken:
@@ -916,25 +916,27 @@ spec:
                       pattern: ^[0-9]{1,19}$
                       type: string
                     finished:
-                      description: True when it has ended, and only `minHoldSeconds` keeps its place taken.
+                      description: >-
+                        True if it has finished, but the lock stays taken until `minHoldSeconds` have
+                        passed.
                       type: boolean
                     forcedBy:
-                      description: Who forced its release, in their own words.
+                      description: Who forced its release, as reported by their client.
                       nullable: true
                       type: string
                     keepAlive:
-                      description: "`Heartbeat` holders are cleared when they go silent. `Pod` ones hold until their pod has ended. `Manual` ones hold until a person or a time limit ends them."
+                      description: "What ends the hold. `Heartbeat`: its heartbeats stop. `Pod`: its pod ends. `Manual`: a person or a time limit."
                       enum:
                       - Manual
                       - Heartbeat
                       - Pod
                       type: string
                     leaseMilliseconds:
-                      description: The lease, fixed for the length of this grant.
+                      description: The lease duration, which stays the same for the whole hold.
                       format: int64
                       type: integer
                     mode:
-                      description: Whether it holds alone or beside other Shared holders.
+                      description: Whether it holds the lock alone, or with other `Shared` holders.
                       enum:
                       - Exclusive
                       - Shared
@@ -955,7 +957,7 @@ spec:
                       nullable: true
                       type: string
                     pod:
-                      description: The pod that holds through its label.
+                      description: The pod's name, if it took the lock with the label `distlock.dev/lock`.
                       nullable: true
                       type: string
                     podGraceSeconds:
@@ -973,25 +975,24 @@ spec:
                       nullable: true
                       type: integer
                     renewedAt:
-                      description: "When that renewal was accepted. It is for people: the limit is timed by the operator's monotonic clock."
+                      description: "When that renewal was accepted. For display only: the operator times the limit on a monotonic clock."
                       format: date-time
                       nullable: true
                       type: string
                     silence:
                       description: >-
-                        How long it is known to have been silent, so that a restarted operator need not
-                        count from nothing. For a holder with `ttlSeconds`, how long it is known to have
-                        held.
+                        How long it has gone without a heartbeat, saved so that a restarted operator
+                        can go on counting. For a holder with `ttlSeconds`, how long it has held the lock.
                       nullable: true
                       properties:
                         heartbeat:
                           description: >-
-                            The heartbeat, or the number of the renewal, that it is counted from. Absent
-                            when it is counted from the grant or the request to stop.
+                            The heartbeat or renewal number from which the time is counted. Absent if it is
+                            counted from the grant, or from the request to stop.
                           nullable: true
                           type: string
                         milliseconds:
-                          description: At least this long has passed since.
+                          description: At least this much time has passed.
                           format: int64
                           type: integer
                       required:
@@ -999,18 +1000,20 @@ spec:
                       type: object
                     stopping:
                       description: >-
-                        Why it was asked to stop. Nobody takes its place until it has stopped or its
-                        lease has run out.
+                        Why it was asked to stop. Nobody takes its place until it has stopped, or its
+                        time to stop has run out.
                       nullable: true
                       type: string
                     ttlSeconds:
-                      description: The hold's time limit, from `renewedAt` or else from `acquiredAt`.
+                      description: >-
+                        The hold's time limit, counted from `renewedAt` if that is set, or else from
+                        `acquiredAt`.
                       format: int32
                       nullable: true
                       type: integer
                     waitedMilliseconds:
                       default: 0
-                      description: How long the operator that granted it had seen it wait.
+                      description: How long it waited for the lock, as seen by the operator that granted it.
                       format: int64
                       type: integer
                   required:
@@ -1029,29 +1032,29 @@ spec:
                   lock of this name.
                 type: boolean
               key:
-                description: The key, row, path or Lease name in the store.
+                description: The key, row, path or Kubernetes Lease name in the store.
                 nullable: true
                 type: string
               lastFencingToken:
                 description: >-
-                  The highest token issued. Kept while the lock is free, so that tokens rise even
-                  if the store loses its data.
+                  The highest fencing token issued. Kept while the lock is free, so that tokens
+                  keep rising even if the store loses its data.
                 nullable: true
                 pattern: ^[0-9]{1,19}$
                 type: string
               location:
                 description: >-
-                  Where that key is or was. After an edit to the spec's backend or key, present
-                  holders go on there.
+                  The backend and key in use, or last used. After an edit to either, current
+                  holders keep using these.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               newestGranted:
-                description: "With `queue: NewestOnly`, the newest requests that have been granted, at most 16. They supersede older ones that come late."
+                description: "With `queue: NewestOnly`, up to 16 of the newest requests that were granted. An older request that arrives after them is rejected."
                 items:
                   description: What decides whether one request supersedes another.
                   properties:
                     jobUID:
-                      description: The UID of a pod's Job. The pods of one Job are one request.
+                      description: The UID of the pod's Job. All pods of one Job count as one request.
                       nullable: true
                       type: string
                     mode:
@@ -1069,12 +1072,14 @@ spec:
                       type: integer
                     requestedAt:
                       description: >-
-                        When the whole request was made, or a pod's Job was created, by the API
-                        server's clock.
+                        When the request was made, or for a Job's pod when the Job was created, by the
+                        API server's clock.
                       format: date-time
                       type: string
                     ticket:
-                      description: Orders the requests of one second. Absent if that order is not known.
+                      description: >-
+                        Orders requests that were made in the same second. Absent if their order is not
+                        known.
                       format: int64
                       nullable: true
                       type: integer
@@ -1088,26 +1093,26 @@ spec:
               observedGeneration:
                 default: -1
                 description: >-
-                  The `metadata.generation` that this status answers; -1 until the operator has
-                  seen the lock.
+                  The `metadata.generation` that this status is based on; -1 until the operator
+                  has seen the lock.
                 format: int64
                 type: integer
               standing:
                 description: >-
-                  The standing holder's place in the queue, which it keeps even if its claim is
-                  deleted.
+                  The place of `holderPolicy.holder` in the queue, which it keeps even if its
+                  claim is deleted.
                 nullable: true
                 properties:
                   ended:
                     description: >-
-                      True once `maxHoldSeconds` has ended its hold. It queues again only under
-                      another name.
+                      True once `maxHoldSeconds` has ended its hold. It queues again only if
+                      `holderPolicy.holder` is given another name.
                     type: boolean
                   holder:
-                    description: The value of `holderPolicy.holder` that queued.
+                    description: The value of `holderPolicy.holder` when it joined the queue.
                     type: string
                   ticket:
-                    description: It comes after every claim with this ticket or a lower one.
+                    description: It queues behind every claim whose `status.ticket` is this or lower.
                     format: int64
                     type: integer
                 required:
@@ -1115,18 +1120,18 @@ spec:
                 - ticket
                 type: object
               store:
-                description: What the store can be trusted with.
+                description: How reliably the store keeps the lock.
                 nullable: true
                 properties:
                   effectiveLeaseMilliseconds:
                     description: >-
-                      The lease that holders get, where the store promises less than
+                      The lease duration that holders get, if the store allows less than
                       `leaseDurationSeconds`.
                     format: int64
                     nullable: true
                     type: integer
                   guarantee:
-                    description: "`Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it goes with the operator's connection, so a restart of the operator frees it too."
+                    description: "`Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it lasts only as long as the operator's connection, so restarting the operator also frees it."
                     enum:
                     - Consensus
                     - DurableServer
@@ -1139,15 +1144,17 @@ spec:
                     type: string
                   warning:
                     description: >-
-                      Something in the store that can drop a held key, weaken tokens or block the
-                      lock, and what to do about it.
+                      A problem in the store that can drop a held key, weaken fencing tokens or block
+                      the lock, and how to fix it.
                     nullable: true
                     type: string
                 required:
                 - guarantee
                 type: object
               tenure:
-                description: The present unbroken period of holding the key in the store.
+                description: >-
+                  The owner under which the operator now holds the key in the store. It stays the
+                  same while the key is held without a break.
                 nullable: true
                 properties:
                   id:
@@ -1155,8 +1162,8 @@ spec:
                     type: string
                   leaseSeconds:
                     description: >-
-                      What each renewal asks of the store. It never falls, so that a late renewal
-                      cannot shorten the key's life.
+                      The expiry that each renewal sets in the store. It never decreases, so that a
+                      late renewal cannot make the key expire sooner.
                     format: int32
                     type: integer
                 required:
@@ -1164,7 +1171,7 @@ spec:
                 - leaseSeconds
                 type: object
               waiting:
-                description: How many live contenders wait.
+                description: How many claims are waiting, not counting those whose heartbeats have stopped.
                 format: int32
                 nullable: true
                 type: integer

@@ -44,20 +44,20 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One contender's request for a DistributedLock. One with just `spec.lock`
-          queues, then holds until it is deleted.
+          A request for a DistributedLock. A claim with only `spec.lock` joins the queue,
+          then holds the lock until the claim is deleted.
         properties:
           spec:
-            description: Which lock is wanted, and how.
+            description: Which lock to take, and how.
             properties:
               holder:
-                description: "A name to show as the holder. Defaults to the claim's name. It is no identity: two claims with one holder still exclude each other."
+                description: "A name to show as the holder. Defaults to the claim's name. It is only for display: two claims with the same holder still exclude each other."
                 maxLength: 253
                 minLength: 1
                 nullable: true
                 type: string
               id:
-                description: "Which of the template's locks is wanted: any text of 1 to 253 bytes without control characters. Cannot change."
+                description: "Chooses one of the LockTemplate's locks: any text of 1 to 253 bytes without control characters. Cannot change."
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -67,7 +67,7 @@ spec:
                   rule: self == oldSelf
               keepAlive:
                 default: Manual
-                description: "`Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. `Pod`: holds until its pod has ended; the operator files these. Cannot change."
+                description: "How long the claim holds the lock. `Manual`: until it is deleted. `Heartbeat`: while its client, such as `distlock run`, sends heartbeats. `Pod`: until its pod has ended; only the operator creates these. Cannot change."
                 enum:
                 - Manual
                 - Heartbeat
@@ -87,8 +87,8 @@ spec:
                   rule: self == oldSelf
               lockNamespace:
                 description: >-
-                  The lock's namespace, if it is not the claim's own. The lock's
-                  `allowedNamespaces` must select the claim's. Cannot change.
+                  The lock's namespace, if it differs from the claim's. The lock's
+                  `allowedNamespaces` must select the claim's namespace. Cannot change.
                 maxLength: 63
                 minLength: 1
                 nullable: true
@@ -99,7 +99,9 @@ spec:
                   rule: self == oldSelf
               mode:
                 default: Exclusive
-                description: Shared claims hold together, and never beside an Exclusive one. Cannot change.
+                description: >-
+                  Several `Shared` claims can hold the lock at once, but never together with an
+                  `Exclusive` one. Cannot change.
                 enum:
                 - Exclusive
                 - Shared
@@ -109,8 +111,8 @@ spec:
                   rule: self == oldSelf
               once:
                 description: >-
-                  Names work that is to succeed once. While the lock's `status.completed` lists
-                  it, the claim is answered `AlreadyDone`. Cannot change.
+                  An ID for work that should succeed only once. If the lock's `status.completed`
+                  lists it, the claim is refused with `AlreadyDone`. Cannot change.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -119,11 +121,13 @@ spec:
                 - message: once cannot change; create another claim
                   rule: self == oldSelf
               pod:
-                description: The pod for which the operator filed this claim. Cannot change.
+                description: The pod for which the operator created this claim. Cannot change.
                 nullable: true
                 properties:
                   graceSeconds:
-                    description: Its termination grace period, which must be waited out if it vanishes.
+                    description: >-
+                      The pod's termination grace period. If the pod disappears, the operator waits
+                      at least this long for it to stop.
                     format: int32
                     type: integer
                   name:
@@ -132,7 +136,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   uid:
-                    description: The pod's UID. Names are used again.
+                    description: The pod's UID, since a later pod may have the same name.
                     maxLength: 64
                     type: string
                 required:
@@ -146,14 +150,15 @@ spec:
               priority:
                 default: 0
                 description: >-
-                  Higher goes first; among equals, first come. It never stops a holder. From
-                  another namespace than the lock's, it counts as at most 0.
+                  A higher priority goes first, and equal priorities go in order of arrival. It
+                  never stops a current holder. For a lock in another namespace, a priority above 0
+                  counts as 0.
                 format: int32
                 type: integer
               ttlSeconds:
                 description: >-
-                  Once granted, it holds until it is deleted or this time is up, and needs no
-                  heartbeat. Cannot change.
+                  A time limit, counted from the grant. The claim holds the lock until it is
+                  deleted or the time is up, and needs no heartbeats. Cannot change.
                 format: int32
                 maximum: 31622400.0
                 minimum: 1.0
@@ -167,7 +172,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .pod
-              message: "pod goes with keepAlive: Pod, and without ttlSeconds"
+              message: "pod and keepAlive: Pod must be set together, and cannot be combined with ttlSeconds"
               rule: >-
                 has(self.pod) == (self.keepAlive == 'Pod') && !(has(self.pod) &&
                 has(self.ttlSeconds))
@@ -180,11 +185,13 @@ spec:
                 has(self.lockNamespace) == has(oldSelf.lockNamespace) && has(self.id) ==
                 has(oldSelf.id)
             - fieldPath: .once
-              message: an ID's lock is deleted after its use, so it cannot remember once; remove once
+              message: >-
+                once cannot be combined with id, as an ID's lock is deleted after use; remove
+                once
               rule: "!has(self.id) || !has(self.once)"
           status:
             default: {}
-            description: The operator's answer. Written by the operator alone.
+            description: Whether the claim holds the lock. Only the operator writes this.
             properties:
               conditions:
                 description: "`Granted`: the claim holds the lock."
@@ -192,14 +199,14 @@ spec:
                   description: One aspect of the resource's state.
                   properties:
                     lastTransitionTime:
-                      description: When `status` last flipped.
+                      description: When `status` last changed.
                       format: date-time
                       type: string
                     message:
                       description: Why, for people.
                       type: string
                     observedGeneration:
-                      description: The `metadata.generation` that this was worked out from.
+                      description: The `metadata.generation` that this condition is based on.
                       format: int64
                       type: integer
                     reason:
@@ -209,7 +216,7 @@ spec:
                       description: "`True` or `False`."
                       type: string
                     type:
-                      description: Which aspect this is.
+                      description: The condition's name.
                       type: string
                   required:
                   - lastTransitionTime
@@ -224,54 +231,55 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               ended:
-                description: True once it has lost its hold for good. It is never granted again.
+                description: True once the claim has lost the lock for good. It is never granted again.
                 nullable: true
                 type: boolean
               fencingToken:
-                description: "The token of its grant: a decimal number above that of every earlier grant of the lock's key."
+                description: "The fencing token: a decimal number that is higher than that of every earlier grant of the lock's key."
                 nullable: true
                 pattern: ^[0-9]{1,19}$
                 type: string
               heartbeat:
                 description: >-
-                  The last heartbeat answered; a waiter's are not. While `Granted` is true, the
-                  hold lasts one lease from when it was sent.
+                  The last heartbeat that the operator confirmed; it confirms none from a waiter.
+                  While `Granted` is true, the hold lasts one lease duration from when that
+                  heartbeat was sent.
                 nullable: true
                 type: string
               leaseMilliseconds:
-                description: The lease that heartbeats are timed by.
+                description: >-
+                  The lease duration, from which the client works out how often to send
+                  heartbeats.
                 format: int64
                 nullable: true
                 type: integer
               lock:
                 description: >-
-                  The lock that answered, as `NAMESPACE/NAME` or `NAMESPACE/NAME:ID`. An operator
-                  that knows nothing of `lockNamespace` and `id` leaves it out, and its grant is
-                  for another lock.
+                  The lock that this status is about, as `NAMESPACE/NAME` or `NAMESPACE/NAME:ID`.
+                  An operator too old for `lockNamespace` and `id` omits it, and may have granted
+                  a different lock.
                 nullable: true
                 type: string
               lockFault:
                 description: >-
-                  Why the lock is not ready, as the reason of its `Ready` condition. Only a
-                  waiter with `lockNamespace` or `id` is told.
+                  The reason of the lock's `Ready` condition, while that is false. Set only on a
+                  waiting claim with `lockNamespace` or `id`.
                 nullable: true
                 type: string
               lockUID:
                 description: >-
-                  The UID of the lock that answered, which tells a re-created lock from an
-                  earlier one of the same name.
+                  That lock's UID, which distinguishes a re-created lock from an earlier one of
+                  the same name.
                 nullable: true
                 type: string
               renewal:
                 description: >-
-                  The last renewal that the operator has confirmed. The hold has its `ttlSeconds`
-                  from when it was asked for.
+                  The last renewal that the operator confirmed. Its `ttlSeconds` count from when
+                  it was requested.
                 nullable: true
                 properties:
                   number:
-                    description: >-
-                      Counts the claim's renewals, so that an operator that reads an old one late
-                      ignores it.
+                    description: Counts the claim's renewals, so that the operator can ignore an outdated one.
                     format: int32
                     type: integer
                   ttlSeconds:
@@ -285,14 +293,14 @@ spec:
               revision:
                 default: 0
                 description: >-
-                  Counts writes to this status, so that a stale operator cannot overwrite a newer
-                  answer.
+                  Counts writes to this status, so that an operator with an outdated copy cannot
+                  overwrite a newer one.
                 format: int64
                 type: integer
               silentAfter:
                 description: >-
-                  The heartbeat after which this waiter was silent for a whole lease. It is
-                  skipped until it sends another.
+                  This waiter's last heartbeat, if none has followed for a whole lease duration.
+                  The waiter is skipped until it sends another.
                 nullable: true
                 type: string
               ticket:

@@ -24,24 +24,24 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Stands for one lock for each ID, such as a customer or an order. The first
-          claim for `NAME:ID` makes a DistributedLock, which the operator deletes after its
+          A template for one lock per ID, such as a customer or an order. The first claim
+          for `NAME:ID` creates a DistributedLock, which the operator deletes after its
           last use.
         properties:
           spec:
             default: {}
             description: >-
-              The spec of each ID's lock. Every field is optional, and an edit applies to the
-              locks that exist.
+              The spec of each ID's lock. Every field is optional. An edit also applies to
+              the locks that already exist.
             properties:
               allowedNamespaces:
                 description: The other namespaces that may take these locks, as for a DistributedLock.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: Further terms, as in any Kubernetes label selector.
+                    description: Further requirements, as in any Kubernetes label selector.
                     items:
-                      description: One term of a selector.
+                      description: One requirement of a selector.
                       properties:
                         key:
                           description: The label's name.
@@ -78,13 +78,11 @@ spec:
                 description: The store that holds the locks, as for a DistributedLock.
                 properties:
                   kubernetes:
-                    description: >-
-                      A Lease in the lock's namespace, which client-go's leader election respects.
-                      Needs no other store.
+                    description: "The Lease backend: a Kubernetes Lease in the lock's namespace, which client-go's leader election respects. Needs no other store."
                     nullable: true
                     properties:
                       format:
-                        description: "Write what this tool writes, to share its lock. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend, with the Lease's name as `key`."
+                        description: "Shares the lock with this tool, by using its format. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend; set `key` to the Lease's name."
                         enum:
                         - Terraform
                         - null
@@ -132,7 +130,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -184,14 +182,14 @@ spec:
                         - urls
                         type: object
                       database:
-                        description: The database number, 0 by default. It replaces one in `url`. Not for a Cluster.
+                        description: The database number, 0 by default. Overrides one in `url`. Not for a Cluster.
                         format: int32
                         maximum: 65535.0
                         minimum: 0.0
                         nullable: true
                         type: integer
                       format:
-                        description: "Write what this library writes, to share its locks. `key` is then the name that the application gives its lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock."
+                        description: "Shares locks with this library, by using its format. Set `key` to the application's name for the lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock."
                         enum:
                         - Redisson
                         - PythonRedisLock
@@ -199,7 +197,7 @@ spec:
                         nullable: true
                         type: string
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -277,7 +275,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: "The same from a Secret, in place of `url`. It may also be a connection string as Azure gives it: `host:port,password=...,ssl=True`."
+                        description: "Reads `url` from a Secret instead. The value may also be an Azure connection string: `host:port,password=...,ssl=True`."
                         nullable: true
                         properties:
                           key:
@@ -296,8 +294,8 @@ spec:
                         type: object
                       username:
                         description: >-
-                          The ACL user. It replaces one in `url` or `cluster.urls`. With `sentinel` it is
-                          the primary's user; the Sentinels' own goes in their URLs.
+                          The ACL user. Overrides one in `url` or `cluster.urls`. With `sentinel`, this
+                          is the primary's user; put the Sentinels' user in their URLs.
                         maxLength: 253
                         minLength: 1
                         nullable: true
@@ -306,14 +304,14 @@ spec:
                     x-kubernetes-validations:
                     - message: set exactly one of url, urlFrom, sentinel and cluster
                       rule: "[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)"
-                    - message: a Cluster is used with database 0 only; remove database
+                    - message: a Redis Cluster supports only database 0; remove database
                       rule: "!has(self.cluster) || !has(self.database) || self.database == 0"
                   redlock:
                     description: A key on a majority of independent Redis servers.
                     nullable: true
                     properties:
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -366,28 +364,28 @@ spec:
                         properties:
                           expiry:
                             description: >-
-                              Holds the date and time at which the row may be taken over. Defaults to
-                              `expire_time`.
+                              The column for the date and time after which the row may be taken over.
+                              Defaults to `expire_time`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           key:
                             description: >-
-                              Holds the key, under a primary key or unique index of its own. Defaults to
-                              `lock_key`.
+                              The column for the key. It needs a primary key or unique index on it alone.
+                              Defaults to `lock_key`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           owner:
-                            description: Holds the owner, a UUID of 36 characters. Defaults to `client_id`.
+                            description: The column for the owner, a UUID of 36 characters. Defaults to `client_id`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
                             type: string
                           version:
-                            description: Holds an integer that rises with each update. Defaults to `version`.
+                            description: The column for an integer that rises with each update. Defaults to `version`.
                             maxLength: 64
                             minLength: 1
                             nullable: true
@@ -395,9 +393,8 @@ spec:
                         type: object
                       format:
                         description: >-
-                          Write what this library writes, to share its locks. `key` is then the name that
-                          the application gives its lock, and the table, its columns and the recipe are
-                          the library's.
+                          Shares locks with this library, by using its table, columns and recipe. Set
+                          `key` to the application's name for the lock.
                         enum:
                         - ShedLock
                         - SpringIntegration
@@ -407,7 +404,7 @@ spec:
                         nullable: true
                         type: string
                       passwordFrom:
-                        description: The password, from a Secret. It replaces one in the URL.
+                        description: The password, from a Secret. Overrides one in the URL.
                         nullable: true
                         properties:
                           key:
@@ -426,7 +423,7 @@ spec:
                         type: object
                       recipe:
                         default: UniqueRow
-                        description: "`UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a PostgreSQL advisory lock, whose `key` is a number or two with a comma, or a MySQL named lock."
+                        description: "How the lock is taken. `UniqueRow`: insert a row, and delete it to release. `Optimistic`: update a row if its version is unchanged. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a MySQL named lock, or a PostgreSQL advisory lock whose `key` is one number or two separated by a comma."
                         enum:
                         - UniqueRow
                         - Optimistic
@@ -444,14 +441,14 @@ spec:
                       table:
                         description: >-
                           The lock table, as `table` or `schema.table`. Defaults to the format's table,
-                          or else `distributed_lock`. It is never altered. Without a format, it is created
-                          if it is missing.
+                          or else `distributed_lock`. distlock never alters it, and creates a missing one
+                          only if no `format` is set.
                         maxLength: 253
                         minLength: 1
                         nullable: true
                         type: string
                       timeZone:
-                        description: "The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a format, it defaults to `UTC`."
+                        description: "The time zone of an expiry column whose type has none (`timestamp`, `DATETIME`), as your applications write it: for example `UTC`, `Europe/Berlin` or `+05:30`. Such a column always needs this in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a `format`, it defaults to `UTC`."
                         maxLength: 64
                         nullable: true
                         pattern: ^([+-][0-9]{2}:[0-9]{2}|[A-Za-z]+(/[A-Za-z0-9_+-]+)*)$
@@ -478,7 +475,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -509,13 +506,13 @@ spec:
                     properties:
                       acl:
                         default: Inherit
-                        description: "Who may use the nodes that the lock makes. `Inherit`: those whom the parent node's ACL names, and the login; directly under the root, the login alone if there is one. `Open`: anyone."
+                        description: "Who may use the nodes that distlock creates. `Inherit`: everyone in the parent node's ACL, and `username`; directly under the root, only `username` if it is set. `Open`: anyone."
                         enum:
                         - Inherit
                         - Open
                         type: string
                       format:
-                        description: "Name the node as this library does, to share its lock. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs none."
+                        description: "Shares the lock with this library, by naming nodes as it does. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs no format."
                         enum:
                         - Kazoo
                         - CuratorReadWrite
@@ -525,7 +522,7 @@ spec:
                         type: string
                       login:
                         default: Digest
-                        description: "How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."
+                        description: "How to log in. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs."
                         enum:
                         - Digest
                         - SASL
@@ -550,7 +547,7 @@ spec:
                         type: object
                       recipe:
                         default: EphemeralSequential
-                        description: "`EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry."
+                        description: "How the lock is taken. `EphemeralSequential`: a queue, as in Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry."
                         enum:
                         - EphemeralSequential
                         - Ephemeral
@@ -575,7 +572,7 @@ spec:
                         nullable: true
                         type: string
                       urlFrom:
-                        description: The same from a Secret, in place of `url`.
+                        description: Reads `url` from a Secret instead.
                         nullable: true
                         properties:
                           key:
@@ -609,20 +606,18 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
-                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`, and to move off the default Lease add `kubernetes: null`"
+                - message: "set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for the Lease backend write `kubernetes: {}`, and to switch from that default to another store add `kubernetes: null`"
                   rule: "[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)"
               holderPolicy:
                 default:
                   maxHolders: 1
-                description: >-
-                  Who may hold each ID's lock, as for a DistributedLock. There is no standing
-                  holder.
+                description: Who may hold each ID's lock, as for a DistributedLock. `holder` is not allowed.
                 properties:
                   holder:
                     description: >-
-                      A standing holder's name. It queues when this is applied, and holds alone until
-                      this field changes or goes, or the lock is deleted. The condition `Acquired`
-                      says when it holds.
+                      Takes the lock under this name, as a "standing holder". It joins the queue,
+                      then holds the lock alone until this field is changed or removed, or the lock is
+                      deleted. The condition `Acquired` is true while it holds.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -630,7 +625,7 @@ spec:
                   maxHoldSeconds:
                     description: >-
                       A holder is stopped this long after its grant. By default there is no limit. An
-                      edit applies to present holders too.
+                      edit also applies to current holders.
                     format: int32
                     maximum: 31622400.0
                     minimum: 1.0
@@ -638,24 +633,22 @@ spec:
                     type: integer
                   maxHolders:
                     default: 1
-                    description: >-
-                      Above 1 the lock is a semaphore, and at most this many claims hold at once, in
-                      either mode. At 1, any number of Shared claims may. Lowering it stops nobody.
+                    description: "Above 1, the lock is a semaphore: at most this many claims hold it at once, in either mode. At 1, it has one `Exclusive` holder or any number of `Shared` ones. Lowering it stops no current holder."
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   minHoldSeconds:
                     description: >-
-                      The lock stays taken this long after a grant, however soon the holder ends. An
-                      edit applies to present holders too.
+                      The lock stays taken at least this long after a grant, even if the holder
+                      finishes sooner. An edit also applies to current holders.
                     format: int32
                     maximum: 31622400.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   queue:
-                    description: "`Fair`, the default, serves every waiter in turn. `NewestOnly` turns a waiter away once a newer request of its mode and namespace, with at least its priority, waits or has been granted."
+                    description: "`Fair`, the default, serves every waiter in order. `NewestOnly` rejects a waiter once a newer request is waiting or has been granted, if that request has the same mode and namespace and at least the same priority."
                     enum:
                     - Fair
                     - NewestOnly
@@ -669,10 +662,10 @@ spec:
                   rule: "!has(self.minHoldSeconds) || !has(self.maxHoldSeconds) || self.minHoldSeconds <= self.maxHoldSeconds"
               key:
                 description: >-
-                  The key in the store, in which `$(ID)` stands for the ID, exactly as given. Set
-                  it if an application locks the same keys. An ID that the store could not keep
-                  distinct is then refused. The default key has a hash of the ID, and works for every
-                  ID.
+                  The key in the store, in which `$(ID)` is replaced by the ID, exactly as given.
+                  Set it if an application locks the same keys; an ID that the store could confuse
+                  with another is then refused. The default key contains a hash of the ID, and
+                  works for every ID.
                 maxLength: 1024
                 minLength: 1
                 nullable: true
@@ -696,7 +689,7 @@ spec:
               message: with the zookeeper backend, key is a path such as /locks/orders/$(ID)
               rule: "!has(self.key) || !has(self.backend.zookeeper) || self.key.matches('^(/[^/]+)+$')"
             - fieldPath: .holderPolicy.holder
-              message: a template has no standing holder; remove holder
+              message: a LockTemplate cannot have a standing holder; remove holderPolicy.holder
               rule: "!has(self.holderPolicy) || !has(self.holderPolicy.holder)"
         title: LockTemplate
         type: object

@@ -1,13 +1,13 @@
 image:
   # Required. No image is published: build the Dockerfile and push it where your nodes can pull it.
   repository: ""
-  # Defaults to the chart's appVersion. A digest (sha256:...) wins over it.
+  # Defaults to the chart's appVersion. A digest (sha256:...) overrides it.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads and the others stand by.
+# One replica is the leader, and the others are standbys.
 replicas: 2
 
 # The namespaces to serve, which must exist. Empty means all.
@@ -19,20 +19,21 @@ log:
   # text or json.
   format: text
 
-# The next three are shared by the whole cluster. Turn them off in a second release.
+# crds, policies and userRoles are cluster-wide. If you install the chart a second time, turn them off in that release.
 crds:
-  # They upgrade with the chart, and are kept on uninstall.
+  # The CRDs are upgraded with the chart, and are kept on uninstall.
   install: true
 policies:
-  # A lock may name only the Secrets and Leases that its author can reach. Once installed, it is kept like the CRDs.
+  # Lets a lock name only Secrets that its author may get, and Kubernetes Leases that its author may update.
+  # This policy is kept on uninstall, like the CRDs.
   tenancy: true
   # Refuses a pod that names a lock but would not wait for it.
   pods: true
 userRoles:
-  # distlock-contender for workloads, and roles that extend view, edit and admin.
+  # The ClusterRole distlock-contender, for workloads that take locks, and roles that extend view, edit and admin.
   install: true
 
-# Gives the operator's calls and holders' heartbeats a share of the API server that other workloads cannot use up.
+# Reserves a share of the API server's capacity for the operator's calls and for holders' heartbeats.
 flowControl:
   enabled: true
 
@@ -41,7 +42,7 @@ flowControl:
 uninstallJob:
   alwaysRender: false
 
-# A drain takes one replica at a time.
+# Lets a node drain evict only one replica at a time.
 podDisruptionBudget:
   enabled: true
 
@@ -60,10 +61,10 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # When the alerts on one lock fire.
+  # Alert when a lock has been held, or waited for, this long.
   heldSeconds: 21600
   waitSeconds: 1800
-  # A regular expression for the names of locks that are meant to be held, or waited for, without end.
+  # A regular expression for the names of locks that those two alerts skip, such as locks that are always held.
   ignoreLocks: ""
 
 # A ConfigMap with a dashboard, which Grafana's sidecar picks up by its labels.
@@ -72,7 +73,7 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
-# No CPU limit: a throttled operator renews late.
+# There is no CPU limit, because a throttled operator renews locks late.
 resources:
   requests:
     cpu: 50m

@@ -383,7 +383,7 @@ spec:
     - expression: >-
         !has(variables.claim.spec.pod) || authorizer.group('').resource('pods')
         .namespace(request.namespace).name(variables.claim.spec.pod.name).check('delete').allowed()
-      message: you may not delete the pod that this claim is for, so you may not change or delete its claim
+      message: you may not delete the pod that this claim is for, so you may not change or delete its claim; ask for the right to delete that pod
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -528,7 +528,7 @@ spec:
           lock.matches(r'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?(:[^\x00-\x1f\x7f-\x9f]+)?$') &&
           size(bytes(lock.find(':.*'))) <= 254)
       message: >-
-        the annotations distlock.dev/also and distlock.dev/also-shared take one lock to a line, each as
+        the annotations distlock.dev/also and distlock.dev/also-shared take one lock per line, each as
         [NAMESPACE/]NAME[:ID], with an ID of at most 253 bytes
     - expression: "!variables.isNew || variables.locks.all(lock, variables.locks.exists_one(other, other == lock))"
       message: this pod names a lock twice; name it once
@@ -556,10 +556,10 @@ spec:
     - expression: >-
         !variables.untilIsSet || variables.until.value().trim().lowerAscii() == 'ready' ||
         object.spec.containers.exists(container, variables.until.value().trim().lowerAscii() == 'container/' + container.name)
-      message: the annotation distlock.dev/until must be Ready, or Container/ and the name of one of the pod's containers
+      message: the annotation distlock.dev/until must be Ready, or Container/NAME with the name of one of the pod's containers
     - expression: >-
         !variables.untilIsSet || variables.until.value().trim().lowerAscii() == 'ready' || object.spec.restartPolicy != 'Always'
-      message: with restartPolicy Always no container ends for good; remove distlock.dev/until, or set it to Ready
+      message: with restartPolicy Always, a container that ends is restarted; remove distlock.dev/until, or set it to Ready
     - expression: >-
         !variables.timeoutIsSet ||
         variables.timeout.value().trim().matches(r'^([0-9]{1,9}([.][0-9]+)?|([0-9]{1,9} ?(ms|s|m|h|d) ?)+)$')
@@ -572,12 +572,12 @@ spec:
         !variables.isNew || !variables.timeoutIsSet ||
         object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'distlock.dev/lock')
       message: >-
-        distlock.dev/timeout works only behind the scheduling gate distlock.dev/lock; in an init container, use
+        distlock.dev/timeout works only with the scheduling gate distlock.dev/lock; in an init container, use
         `distlock wait --timeout`
     - expression: "!variables.onTimeoutIsSet || variables.onTimeout.value().trim().lowerAscii() in ['fail', 'skip']"
       message: the annotation distlock.dev/on-timeout must be Fail or Skip
     - expression: size(variables.unknownAnnotations) == 0
-      messageExpression: "'distlock knows no annotation ' + variables.unknownAnnotations[0] + '; correct it or remove it'"
+      messageExpression: "'distlock does not know the annotation ' + variables.unknownAnnotations[0] + '; correct it or remove it'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

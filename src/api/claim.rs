@@ -55,7 +55,7 @@ pub mod annotation {
     pub const FORGET: &str = "distlock.dev/forget";
 }
 
-/// Which lock is wanted, and how.
+/// Which lock to take, and how.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "distlock.dev",
@@ -64,7 +64,7 @@ pub mod annotation {
     shortname = "dclaim",
     namespaced,
     status = "ClaimStatus",
-    doc = "One contender's request for a DistributedLock. One with just `spec.lock` queues, then holds until it is deleted.",
+    doc = "A request for a DistributedLock. A claim with only `spec.lock` joins the queue, then holds the lock until the claim is deleted.",
     selectable = ".spec.lock",
     selectable = ".spec.holder",
     printcolumn(name = "Lock", type_ = "string", json_path = ".spec.lock"),
@@ -79,14 +79,14 @@ pub mod annotation {
 #[x_kube(
     validation = Rule::new("has(self.pod) == (self.keepAlive == 'Pod') && !(has(self.pod) && has(self.ttlSeconds))")
         .field_path(".pod")
-        .message("pod goes with keepAlive: Pod, and without ttlSeconds"),
+        .message("pod and keepAlive: Pod must be set together, and cannot be combined with ttlSeconds"),
     validation = Rule::new("has(self.once) == has(oldSelf.once) && has(self.ttlSeconds) == has(oldSelf.ttlSeconds)")
         .message("once and ttlSeconds cannot be added or removed; create another claim"),
     validation = Rule::new("has(self.lockNamespace) == has(oldSelf.lockNamespace) && has(self.id) == has(oldSelf.id)")
         .message("lockNamespace and id cannot be added or removed; create another claim"),
     validation = Rule::new("!has(self.id) || !has(self.once)")
         .field_path(".once")
-        .message("an ID's lock is deleted after its use, so it cannot remember once; remove once")
+        .message("once cannot be combined with id, as an ID's lock is deleted after use; remove once")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct LockClaimSpec {
@@ -95,50 +95,50 @@ pub struct LockClaimSpec {
     #[x_kube(validation = Rule::new("self == oldSelf").message("lock cannot change; create another claim"))]
     pub lock: String,
 
-    /// The lock's namespace, if it is not the claim's own. The lock's `allowedNamespaces` must select the claim's. Cannot change.
+    /// The lock's namespace, if it differs from the claim's. The lock's `allowedNamespaces` must select the claim's namespace. Cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("lockNamespace cannot change; create another claim"))]
     pub lock_namespace: Option<String>,
 
-    /// Which of the template's locks is wanted: any text of 1 to 253 bytes without control characters. Cannot change.
+    /// Chooses one of the LockTemplate's locks: any text of 1 to 253 bytes without control characters. Cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_ID_BYTES))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("id cannot change; create another claim"))]
     pub id: Option<String>,
 
-    /// A name to show as the holder. Defaults to the claim's name. It is no identity: two claims with one holder still exclude each other.
+    /// A name to show as the holder. Defaults to the claim's name. It is only for display: two claims with the same holder still exclude each other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_HOLDER_LENGTH))]
     pub holder: Option<String>,
 
-    /// Shared claims hold together, and never beside an Exclusive one. Cannot change.
+    /// Several `Shared` claims can hold the lock at once, but never together with an `Exclusive` one. Cannot change.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("mode cannot change; create another claim"))]
     pub mode: Mode,
 
-    /// Higher goes first; among equals, first come. It never stops a holder. From another namespace than the lock's, it counts as at most 0.
+    /// A higher priority goes first, and equal priorities go in order of arrival. It never stops a current holder. For a lock in another namespace, a priority above 0 counts as 0.
     #[serde(default)]
     pub priority: i32,
 
-    /// `Manual`: holds until the claim is deleted. `Heartbeat`: holds while its client, such as `distlock run`, sends heartbeats. `Pod`: holds until its pod has ended; the operator files these. Cannot change.
+    /// How long the claim holds the lock. `Manual`: until it is deleted. `Heartbeat`: while its client, such as `distlock run`, sends heartbeats. `Pod`: until its pod has ended; only the operator creates these. Cannot change.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self == oldSelf").message("keepAlive cannot change; create another claim"))]
     pub keep_alive: KeepAlive,
 
-    /// Once granted, it holds until it is deleted or this time is up, and needs no heartbeat. Cannot change.
+    /// A time limit, counted from the grant. The claim holds the lock until it is deleted or the time is up, and needs no heartbeats. Cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_HOLD_SECONDS))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("ttlSeconds cannot change; create another claim"))]
     pub ttl_seconds: Option<i32>,
 
-    /// Names work that is to succeed once. While the lock's `status.completed` lists it, the claim is answered `AlreadyDone`. Cannot change.
+    /// An ID for work that should succeed only once. If the lock's `status.completed` lists it, the claim is refused with `AlreadyDone`. Cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_ONCE_LENGTH))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("once cannot change; create another claim"))]
     pub once: Option<String>,
 
-    /// The pod for which the operator filed this claim. Cannot change.
+    /// The pod for which the operator created this claim. Cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("self == oldSelf").message("pod cannot change; create another claim"))]
     pub pod: Option<ClaimPod>,
@@ -155,11 +155,11 @@ pub struct ClaimPod {
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
 
-    /// The pod's UID. Names are used again.
+    /// The pod's UID, since a later pod may have the same name.
     #[schemars(length(max = 64))]
     pub uid: String,
 
-    /// Its termination grace period, which must be waited out if it vanishes.
+    /// The pod's termination grace period. If the pod disappears, the operator waits at least this long for it to stop.
     pub grace_seconds: i32,
 }
 
@@ -178,7 +178,7 @@ pub enum KeepAlive {
     Pod,
 }
 
-/// The operator's answer. Written by the operator alone.
+/// Whether the claim holds the lock. Only the operator writes this.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimStatus {
@@ -187,27 +187,27 @@ pub struct ClaimStatus {
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,
 
-    /// The token of its grant: a decimal number above that of every earlier grant of the lock's key.
+    /// The fencing token: a decimal number that is higher than that of every earlier grant of the lock's key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fencing_token: Option<FencingToken>,
 
-    /// The last heartbeat answered; a waiter's are not. While `Granted` is true, the hold lasts one lease from when it was sent.
+    /// The last heartbeat that the operator confirmed; it confirms none from a waiter. While `Granted` is true, the hold lasts one lease duration from when that heartbeat was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<String>,
 
-    /// The heartbeat after which this waiter was silent for a whole lease. It is skipped until it sends another.
+    /// This waiter's last heartbeat, if none has followed for a whole lease duration. The waiter is skipped until it sends another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silent_after: Option<String>,
 
-    /// The lease that heartbeats are timed by.
+    /// The lease duration, from which the client works out how often to send heartbeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease_milliseconds: Option<i64>,
 
-    /// The last renewal that the operator has confirmed. The hold has its `ttlSeconds` from when it was asked for.
+    /// The last renewal that the operator confirmed. Its `ttlSeconds` count from when it was requested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<TtlRenewal>,
 
-    /// True once it has lost its hold for good. It is never granted again.
+    /// True once the claim has lost the lock for good. It is never granted again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<bool>,
 
@@ -215,19 +215,19 @@ pub struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<i64>,
 
-    /// The lock that answered, as `NAMESPACE/NAME` or `NAMESPACE/NAME:ID`. An operator that knows nothing of `lockNamespace` and `id` leaves it out, and its grant is for another lock.
+    /// The lock that this status is about, as `NAMESPACE/NAME` or `NAMESPACE/NAME:ID`. An operator too old for `lockNamespace` and `id` omits it, and may have granted a different lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lock: Option<String>,
 
-    /// Why the lock is not ready, as the reason of its `Ready` condition. Only a waiter with `lockNamespace` or `id` is told.
+    /// The reason of the lock's `Ready` condition, while that is false. Set only on a waiting claim with `lockNamespace` or `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lock_fault: Option<String>,
 
-    /// The UID of the lock that answered, which tells a re-created lock from an earlier one of the same name.
+    /// That lock's UID, which distinguishes a re-created lock from an earlier one of the same name.
     #[serde(default, rename = "lockUID", skip_serializing_if = "Option::is_none")]
     pub lock_uid: Option<String>,
 
-    /// Counts writes to this status, so that a stale operator cannot overwrite a newer answer.
+    /// Counts writes to this status, so that an operator with an outdated copy cannot overwrite a newer one.
     #[serde(default)]
     pub revision: i64,
 }

@@ -44,20 +44,20 @@ pub mod reason {
     /// Why a hold ended or is ending, for people.
     pub fn explain(why: &str) -> &str {
         match why {
-            KEY_LOST => "the store no longer shows our key",
+            KEY_LOST => "the lock's key is gone from the store, or has another owner",
             RENEWAL_FAILED => "the key could not be renewed in the store",
             CLAIM_DELETED => "its claim was deleted",
             CONTAINER_ENDED => "the container in which it ran has ended",
-            HEARTBEAT_MISSED => "no heartbeat came for a whole lease",
+            HEARTBEAT_MISSED => "no heartbeat came for a whole lease duration",
             LOCK_REPLACED => "the lock was deleted and created again",
-            MAX_HOLD_EXCEEDED => "it held for longer than maxHoldSeconds",
+            MAX_HOLD_EXCEEDED => "it held the lock for longer than maxHoldSeconds",
             TTL_EXPIRED => "its time is up",
             FORCED_RELEASE => "its release was forced",
             NAMESPACE_DELETED => "the namespace of its lock is being deleted",
-            ASSUMED_STOPPED => "a person stated that it has stopped",
-            POD_GONE => "its pod is gone, with no word from the kubelet that its containers have stopped",
+            ASSUMED_STOPPED => "a person declared it stopped with --assume-stopped",
+            POD_GONE => "its pod is gone, and the kubelet has not confirmed that its containers stopped",
             NOT_GRANTED => {
-                "its pod started without waiting for the lock, for want of the scheduling gate distlock.dev/lock or an \
+                "its pod started without waiting for the lock; it needs the scheduling gate distlock.dev/lock, or an \
                  init container that runs `distlock wait`"
             }
             RELEASED => "it released the lock",
@@ -70,7 +70,7 @@ pub mod reason {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Which aspect this is.
+    /// The condition's name.
     pub r#type: String,
     /// `True` or `False`.
     pub status: String,
@@ -78,9 +78,9 @@ pub struct Condition {
     pub reason: String,
     /// Why, for people.
     pub message: String,
-    /// The `metadata.generation` that this was worked out from.
+    /// The `metadata.generation` that this condition is based on.
     pub observed_generation: i64,
-    /// When `status` last flipped.
+    /// When `status` last changed.
     pub last_transition_time: Time,
 }
 

@@ -14,7 +14,7 @@ use super::{
 /// No guest keeps the namespace of its lock from going for longer than this and a lease.
 const LONGEST_GUEST_GRACE: Duration = Duration::from_secs(300);
 
-/// One grant.
+/// One holder of the lock.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
@@ -29,11 +29,11 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
 
-    /// The LockClaim's UID, which is the holder's identity.
+    /// The LockClaim's UID, which identifies the holder.
     #[serde(default, rename = "claimUID", skip_serializing_if = "Option::is_none")]
     pub claim_uid: Option<String>,
 
-    /// The pod that holds through its label.
+    /// The pod's name, if it took the lock with the label `distlock.dev/lock`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
 
@@ -49,13 +49,13 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod_grace_seconds: Option<i32>,
 
-    /// Whether it holds alone or beside other Shared holders.
+    /// Whether it holds the lock alone, or with other `Shared` holders.
     pub mode: Mode,
 
-    /// `Heartbeat` holders are cleared when they go silent. `Pod` ones hold until their pod has ended. `Manual` ones hold until a person or a time limit ends them.
+    /// What ends the hold. `Heartbeat`: its heartbeats stop. `Pod`: its pod ends. `Manual`: a person or a time limit.
     pub keep_alive: KeepAlive,
 
-    /// The hold's time limit, from `renewedAt` or else from `acquiredAt`.
+    /// The hold's time limit, counted from `renewedAt` if that is set, or else from `acquiredAt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl_seconds: Option<i32>,
 
@@ -63,7 +63,7 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal: Option<i32>,
 
-    /// When that renewal was accepted. It is for people: the limit is timed by the operator's monotonic clock.
+    /// When that renewal was accepted. For display only: the operator times the limit on a monotonic clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewed_at: Option<MicroTime>,
 
@@ -77,29 +77,29 @@ pub struct Holder {
     /// When it was granted.
     pub acquired_at: MicroTime,
 
-    /// How long the operator that granted it had seen it wait.
+    /// How long it waited for the lock, as seen by the operator that granted it.
     #[serde(default)]
     pub waited_milliseconds: i64,
 
-    /// Until when its lease is sure to last, by the operator's clock. Not every renewal moves it.
+    /// The hold is valid at least until this time, by the operator's clock. It is not updated at every renewal.
     pub expires_at: Time,
 
-    /// The lease, fixed for the length of this grant.
+    /// The lease duration, which stays the same for the whole hold.
     pub lease_milliseconds: i64,
 
-    /// Why it was asked to stop. Nobody takes its place until it has stopped or its lease has run out.
+    /// Why it was asked to stop. Nobody takes its place until it has stopped, or its time to stop has run out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopping: Option<String>,
 
-    /// Who forced its release, in their own words.
+    /// Who forced its release, as reported by their client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced_by: Option<String>,
 
-    /// True when it has ended, and only `minHoldSeconds` keeps its place taken.
+    /// True if it has finished, but the lock stays taken until `minHoldSeconds` have passed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finished: bool,
 
-    /// How long it is known to have been silent, so that a restarted operator need not count from nothing. For a holder with `ttlSeconds`, how long it is known to have held.
+    /// How long it has gone without a heartbeat, saved so that a restarted operator can go on counting. For a holder with `ttlSeconds`, how long it has held the lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silence: Option<Silence>,
 }
@@ -107,11 +107,11 @@ pub struct Holder {
 /// Time that operators have measured since a holder's last sign of life.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Silence {
-    /// The heartbeat, or the number of the renewal, that it is counted from. Absent when it is counted from the grant or the request to stop.
+    /// The heartbeat or renewal number from which the time is counted. Absent if it is counted from the grant, or from the request to stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<String>,
 
-    /// At least this long has passed since.
+    /// At least this much time has passed.
     pub milliseconds: i64,
 }
 

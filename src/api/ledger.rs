@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{FencingToken, Holder, Location, RequestStamp, condition::Condition, timing::Lease};
 
-/// Who holds the lock. Written by the operator alone.
+/// Who holds the lock. Only the operator writes this.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
-    /// The `metadata.generation` that this status answers; -1 until the operator has seen the lock.
+    /// The `metadata.generation` that this status is based on; -1 until the operator has seen the lock.
     #[serde(default = "unseen")]
     pub observed_generation: i64,
 
@@ -19,52 +19,52 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
 
-    /// The key, row, path or Lease name in the store.
+    /// The key, row, path or Kubernetes Lease name in the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 
-    /// The longest-standing holder. Absent when nobody holds through this resource.
+    /// The holder that has held the lock longest. Absent if there is none, even while another cluster or application holds the key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<String>,
 
-    /// Until when that holder's lease is sure to last, by the operator's clock. Not every renewal moves it.
+    /// That holder's hold is valid at least until this time, by the operator's clock. It is not updated at every renewal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
 
-    /// That holder's fencing token: a decimal number above that of every earlier grant of this key.
+    /// That holder's fencing token: a decimal number that is higher than that of every earlier grant of this key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fencing_token: Option<FencingToken>,
 
-    /// Every holder, longest-standing first.
+    /// All holders, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
 
-    /// How many live contenders wait.
+    /// How many claims are waiting, not counting those whose heartbeats have stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<i32>,
 
-    /// `Ready`: the spec is valid and the store answers. `Acquired`: somebody holds through this resource; where `holderPolicy.holder` is set, that very holder does.
+    /// `Ready`: the spec is valid and the store answers. `Acquired`: this lock has a holder. If `holderPolicy.holder` is set, `Acquired` is true only while that holder has the lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,
 
-    /// What the store can be trusted with.
+    /// How reliably the store keeps the lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreStatus>,
 
-    /// The highest token issued. Kept while the lock is free, so that tokens rise even if the store loses its data.
+    /// The highest fencing token issued. Kept while the lock is free, so that tokens keep rising even if the store loses its data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_fencing_token: Option<FencingToken>,
 
-    /// The present unbroken period of holding the key in the store.
+    /// The owner under which the operator now holds the key in the store. It stays the same while the key is held without a break.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenure: Option<Tenure>,
 
-    /// The last period of holding, which any operator may clear from the store once its holders are gone.
+    /// The previous owner of the key. Any operator may remove it from the store once its holders are gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub closed_tenure: Option<Tenure>,
 
-    /// Where that key is or was. After an edit to the spec's backend or key, present holders go on there.
+    /// The backend and key in use, or last used. After an edit to either, current holders keep using these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "unchecked_object")]
     pub location: Option<Location>,
@@ -73,11 +73,11 @@ pub struct Ledger {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub initialized: bool,
 
-    /// The standing holder's place in the queue, which it keeps even if its claim is deleted.
+    /// The place of `holderPolicy.holder` in the queue, which it keeps even if its claim is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing: Option<StandingPlace>,
 
-    /// With `queue: NewestOnly`, the newest requests that have been granted, at most 16. They supersede older ones that come late.
+    /// With `queue: NewestOnly`, up to 16 of the newest requests that were granted. An older request that arrives after them is rejected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub newest_granted: Vec<RequestStamp>,
 
@@ -97,7 +97,7 @@ pub struct Completion {
     /// The claim's `once` ID.
     pub id: String,
 
-    /// The token of the grant under which it succeeded.
+    /// The fencing token with which the work succeeded.
     pub fencing_token: FencingToken,
 }
 
@@ -114,17 +114,17 @@ pub struct PastHold {
     /// When it was granted.
     pub acquired_at: MicroTime,
 
-    /// When the operator knew that it had stopped.
+    /// When the operator learned that it had stopped.
     pub ended_at: MicroTime,
 
     /// `Released`, `AssumedStopped`, or why it was asked to stop.
     pub outcome: String,
 
-    /// Who forced its release, in their own words.
+    /// Who forced its release, as reported by their client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced_by: Option<String>,
 
-    /// Who ended a hand-written claim's hold with `distlock release`, in their own words.
+    /// Who ran `distlock release` on a hand-written claim, as reported by their client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released_by: Option<String>,
 }
@@ -136,40 +136,40 @@ pub struct Tenure {
     /// The owner that the store shows: a UUID that is never used again.
     pub id: String,
 
-    /// What each renewal asks of the store. It never falls, so that a late renewal cannot shorten the key's life.
+    /// The expiry that each renewal sets in the store. It never decreases, so that a late renewal cannot make the key expire sooner.
     pub lease_seconds: i32,
 }
 
 /// Where the standing holder stands among the claims.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StandingPlace {
-    /// The value of `holderPolicy.holder` that queued.
+    /// The value of `holderPolicy.holder` when it joined the queue.
     pub holder: String,
 
-    /// It comes after every claim with this ticket or a lower one.
+    /// It queues behind every claim whose `status.ticket` is this or lower.
     pub ticket: i64,
 
-    /// True once `maxHoldSeconds` has ended its hold. It queues again only under another name.
+    /// True once `maxHoldSeconds` has ended its hold. It queues again only if `holderPolicy.holder` is given another name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
 }
 
-/// What the store can be trusted with.
+/// How reliably the store keeps the lock.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StoreStatus {
-    /// `Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the one server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it goes with the operator's connection, so a restart of the operator frees it too.
+    /// `Consensus`: a held key survives the loss of a minority of servers. `DurableServer`: it survives a restart of the server, but perhaps not a failover. `BestEffort`: a restart, failover or eviction can drop it. `Session`: it lasts only as long as the operator's connection, so restarting the operator also frees it.
     pub guarantee: Guarantee,
 
     /// The SQL table that holds the key, as `schema.table`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
 
-    /// The lease that holders get, where the store promises less than `leaseDurationSeconds`.
+    /// The lease duration that holders get, if the store allows less than `leaseDurationSeconds`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effective_lease_milliseconds: Option<i64>,
 
-    /// Something in the store that can drop a held key, weaken tokens or block the lock, and what to do about it.
+    /// A problem in the store that can drop a held key, weaken fencing tokens or block the lock, and how to fix it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }

@@ -39,7 +39,7 @@ pub const FINALIZER: &str = "distlock.dev/in-use";
 #[x_kube(
     validation = Rule::new("!has(self.key) || !has(self.backend.kubernetes) || (size(self.key) <= 253 && self.key.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$'))")
         .field_path(".key")
-        .message("with the kubernetes backend, key names a Lease: at most 253 lower-case letters, digits, '-' and '.'"),
+        .message("with the kubernetes backend, key is the name of a Kubernetes Lease: at most 253 lower-case letters, digits, '-' and '.'"),
     validation = Rule::new("!has(self.key) || !has(self.backend.zookeeper) || self.key.matches('^(/[^/]+)+$')")
         .field_path(".key")
         .message("with the zookeeper backend, key is a path such as /locks/orders"),
@@ -52,17 +52,17 @@ pub const FINALIZER: &str = "distlock.dev/in-use";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DistributedLockSpec {
-    /// The store that holds the lock: exactly one. A new address or password applies at once. A new kind of store, recipe or table pauses grants, and applies once the present holders have ended.
+    /// The store that holds the lock; set exactly one. A new address or password applies at once. A new kind of store, recipe or table applies once the current holders have finished, and nothing is granted until then.
     #[serde(default)]
     #[x_kube(merge_strategy = MapMerge::Atomic)]
     pub backend: Backend,
 
-    /// The key, row, path or Lease name in the store, used exactly as given. Defaults to `distlock-NAME` for a Lease, `/distlock/NAMESPACE/NAME` for ZooKeeper and `distlock:NAMESPACE:NAME` elsewhere. Set it if an application shares the lock. A new key pauses grants, and applies once the present holders have ended.
+    /// The key, row, path or Kubernetes Lease name in the store, used exactly as given. Set it if an application shares the lock. Defaults to `distlock-NAME` for the Lease backend, `/distlock/NAMESPACE/NAME` for ZooKeeper and `distlock:NAMESPACE:NAME` elsewhere. A new key applies once the current holders have finished, and nothing is granted until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub key: Option<String>,
 
-    /// How long the lock outlives a holder or an operator that has gone silent. An outage of half this long disturbs no holder. An edit applies from the next grant.
+    /// How long the lock stays held after its holder or the operator stops responding. Holders survive an outage of up to half this time. An edit applies from the next grant.
     #[serde(default = "default_lease")]
     #[schemars(range(min = Lease::MIN_SECONDS, max = Lease::MAX_SECONDS))]
     pub lease_duration_seconds: i32,
@@ -71,11 +71,11 @@ pub struct DistributedLockSpec {
     #[serde(default)]
     pub holder_policy: HolderPolicy,
 
-    /// Selects, by their labels, the other namespaces that may take the lock. `{}` selects all, and without the field there are none. Narrowing it turns waiters away and lets holders finish.
+    /// A label selector for the other namespaces that may take the lock. `{}` selects all; by default there are none. If a namespace stops matching, its waiters are rejected and its holders may finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed_namespaces: Option<NamespaceSelector>,
 
-    /// Set by the operator on a lock that it has made from a LockTemplate. The operator keeps the rest of the spec like the template's, and `$(ID)` in `key` stands for the ID.
+    /// Set by the operator on a lock that it created from a LockTemplate. The operator keeps the rest of the spec in step with the template. `$(ID)` in `key` stands for the ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_from: Option<MadeFrom>,
 }
@@ -101,27 +101,27 @@ pub struct MadeFrom {
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HolderPolicy {
-    /// A standing holder's name. It queues when this is applied, and holds alone until this field changes or goes, or the lock is deleted. The condition `Acquired` says when it holds.
+    /// Takes the lock under this name, as a "standing holder". It joins the queue, then holds the lock alone until this field is changed or removed, or the lock is deleted. The condition `Acquired` is true while it holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub holder: Option<String>,
 
-    /// Above 1 the lock is a semaphore, and at most this many claims hold at once, in either mode. At 1, any number of Shared claims may. Lowering it stops nobody.
+    /// Above 1, the lock is a semaphore: at most this many claims hold it at once, in either mode. At 1, it has one `Exclusive` holder or any number of `Shared` ones. Lowering it stops no current holder.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = MAX_HOLDERS))]
     pub max_holders: i32,
 
-    /// The lock stays taken this long after a grant, however soon the holder ends. An edit applies to present holders too.
+    /// The lock stays taken at least this long after a grant, even if the holder finishes sooner. An edit also applies to current holders.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = MAX_HOLD_SECONDS))]
     pub min_hold_seconds: Option<i32>,
 
-    /// A holder is stopped this long after its grant. By default there is no limit. An edit applies to present holders too.
+    /// A holder is stopped this long after its grant. By default there is no limit. An edit also applies to current holders.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_HOLD_SECONDS))]
     pub max_hold_seconds: Option<i32>,
 
-    /// `Fair`, the default, serves every waiter in turn. `NewestOnly` turns a waiter away once a newer request of its mode and namespace, with at least its priority, waits or has been granted.
+    /// `Fair`, the default, serves every waiter in order. `NewestOnly` rejects a waiter once a newer request is waiting or has been granted, if that request has the same mode and namespace and at least the same priority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueuePolicy>,
 }

@@ -92,7 +92,7 @@ impl FullLockName {
                  not select the namespace {own_namespace}; check the name, or ask its owners"
             )
         };
-        let rare_cause = ". If neither helps, the operator's log says why it could not make the ID's lock";
+        let rare_cause = ". If neither helps, the operator's log says why it could not create the lock for this ID";
         if id.is_some() { causes + rare_cause } else { causes }
     }
 }

@@ -11,7 +11,7 @@ use super::MAX_HOLD_SECONDS;
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TtlRenewal {
-    /// Counts the claim's renewals, so that an operator that reads an old one late ignores it.
+    /// Counts the claim's renewals, so that the operator can ignore an outdated one.
     pub number: i32,
 
     /// The hold's new time limit.

@@ -15,12 +15,12 @@ pub struct NamespaceSelector {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: Labels,
 
-    /// Further terms, as in any Kubernetes label selector.
+    /// Further requirements, as in any Kubernetes label selector.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
 }
 
-/// One term of a selector.
+/// One requirement of a selector.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Requirement {
     /// The label's name.

@@ -19,14 +19,14 @@ pub struct RequestStamp {
     /// Its priority.
     pub priority: i32,
 
-    /// When the whole request was made, or a pod's Job was created, by the API server's clock.
+    /// When the request was made, or for a Job's pod when the Job was created, by the API server's clock.
     pub requested_at: Time,
 
-    /// Orders the requests of one second. Absent if that order is not known.
+    /// Orders requests that were made in the same second. Absent if their order is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<i64>,
 
-    /// The UID of a pod's Job. The pods of one Job are one request.
+    /// The UID of the pod's Job. All pods of one Job count as one request.
     #[serde(default, rename = "jobUID", skip_serializing_if = "Option::is_none")]
     pub job_uid: Option<String>,
 }

@@ -10,7 +10,7 @@ use super::{
     DistributedLockSpec, HolderPolicy, MadeFrom, NamespaceSelector, lock::default_lease, stores::Backend, timing::Lease,
 };
 
-/// The spec of each ID's lock. Every field is optional, and an edit applies to the locks that exist.
+/// The spec of each ID's lock. Every field is optional. An edit also applies to the locks that already exist.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "distlock.dev",
@@ -18,7 +18,7 @@ use super::{
     kind = "LockTemplate",
     shortname = "dtemplate",
     namespaced,
-    doc = "Stands for one lock for each ID, such as a customer or an order. The first claim for `NAME:ID` makes a DistributedLock, which the operator deletes after its last use.",
+    doc = "A template for one lock per ID, such as a customer or an order. The first claim for `NAME:ID` creates a DistributedLock, which the operator deletes after its last use.",
     printcolumn(name = "Key", type_ = "string", json_path = ".spec.key"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     validation = Rule::new("size(self.metadata.name) <= 63").message("metadata.name may have at most 63 characters")
@@ -35,7 +35,7 @@ use super::{
         .message("with the zookeeper backend, key is a path such as /locks/orders/$(ID)"),
     validation = Rule::new("!has(self.holderPolicy) || !has(self.holderPolicy.holder)")
         .field_path(".holderPolicy.holder")
-        .message("a template has no standing holder; remove holder")
+        .message("a LockTemplate cannot have a standing holder; remove holderPolicy.holder")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct LockTemplateSpec {
@@ -44,7 +44,7 @@ pub struct LockTemplateSpec {
     #[x_kube(merge_strategy = MapMerge::Atomic)]
     pub backend: Backend,
 
-    /// The key in the store, in which `$(ID)` stands for the ID, exactly as given. Set it if an application locks the same keys. An ID that the store could not keep distinct is then refused. The default key has a hash of the ID, and works for every ID.
+    /// The key in the store, in which `$(ID)` is replaced by the ID, exactly as given. Set it if an application locks the same keys; an ID that the store could confuse with another is then refused. The default key contains a hash of the ID, and works for every ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub key: Option<String>,
@@ -54,7 +54,7 @@ pub struct LockTemplateSpec {
     #[schemars(range(min = Lease::MIN_SECONDS, max = Lease::MAX_SECONDS))]
     pub lease_duration_seconds: i32,
 
-    /// Who may hold each ID's lock, as for a DistributedLock. There is no standing holder.
+    /// Who may hold each ID's lock, as for a DistributedLock. `holder` is not allowed.
     #[serde(default)]
     pub holder_policy: HolderPolicy,
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::api::{Occupant, Tenure, condition::Fault};
 
-const TOO_SLOW: &str = "the store answers too slowly for this lease; raise leaseDurationSeconds";
+const TOO_SLOW: &str = "the store answers too slowly for this lease duration; raise leaseDurationSeconds";
 const DROPS_KEYS: &str = "the store dropped the key as soon as it was taken; check its memory and eviction";
 
 pub struct Store {

@@ -159,7 +159,7 @@ fn check_key(key: &str, id_lock: Option<&IdLock>, broken_rule: impl Fn(&str) -> 
         Some(IdLock { counter_key: pattern, id_in_key: Some(_) }) if broken_rule(pattern).is_none() => {
             Err(refuse_id(&rule))
         }
-        _ => Err(Fault::invalid(format!("{rule}; set spec.key to another"))),
+        _ => Err(Fault::invalid(format!("{rule}; use another spec.key"))),
     }
 }
 

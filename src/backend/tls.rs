@@ -18,7 +18,8 @@ use crate::api::condition::Fault;
 pub fn roots(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Fault> {
     let Some(ca) = &tls.ca else {
         let roots = Some(rustls_native_certs::load_native_certs().certs).filter(|roots| !roots.is_empty());
-        return roots.ok_or_else(|| Fault::invalid("the operator has no system roots; add ca.crt to the tls Secret"));
+        return roots
+            .ok_or_else(|| Fault::invalid("the operator has no system CA certificates; add ca.crt to the tls Secret"));
     };
     certificates(ca, "ca.crt")
 }
@@ -60,7 +61,7 @@ pub fn refusal(server: &str, error: &rustls::Error) -> Option<Fault> {
         }
         InvalidCertificate(_) => "its certificate is not trusted; put its CA in ca.crt of the tls Secret",
         AlertReceived(AlertDescription::ProtocolVersion) => "it offers neither TLS 1.2 nor 1.3; enable one",
-        AlertReceived(_) => "it refused us; put a client certificate that it trusts in tls.crt and tls.key",
+        AlertReceived(_) => "it refused the handshake; put a client certificate that it trusts in tls.crt and tls.key",
         _ => return None,
     };
     Some(Fault::denied(format!("TLS with {server} failed: {cause}")))

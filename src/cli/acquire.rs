@@ -15,8 +15,8 @@ use super::{
 use crate::api::timing::seconds;
 
 const EPILOGUE: &str = "\
-Standard output is the claim's name and nothing else. Nothing stops your steps when the time is up, so prefer `run`
-where one command can do the work. The exit codes are those of `run`.
+It prints only the claim's name on standard output. Nothing stops your script when the time is up, so prefer `run`
+if one command can do the work. The exit codes are those of `run`.
 
 Example:
   claim=$(distlock acquire staging --ttl 30m)
@@ -26,7 +26,7 @@ Example:
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
 pub struct Acquire {
-    /// How long to hold unless released, counted from the grant: seconds, or a duration such as 10m
+    /// How long to hold the lock unless released, counted from the grant: seconds, or a duration such as 10m
     #[arg(long, value_name = "DURATION", value_parser = values::ttl_seconds)]
     ttl: i32,
 

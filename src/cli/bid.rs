@@ -15,6 +15,7 @@ use super::{
     hints::Hints,
     interrupt::{interruption, unless_interrupted},
     progress::Progress,
+    say,
     values::{duration, holder_name},
 };
 use crate::{
@@ -35,7 +36,7 @@ pub struct Bid {
     #[allow(rustdoc::broken_intra_doc_links, reason = "this is help text")]
     pub lock: LockName,
 
-    /// Hold together with other shared holders, and never beside an exclusive one
+    /// Share the lock with other --shared holders, but never with an exclusive one
     #[arg(short, long)]
     shared: bool,
 
@@ -51,7 +52,7 @@ pub struct Bid {
     #[arg(short = 'E', long, value_name = "CODE", default_value_t = exit::BUSY)]
     conflict_exit_code: u8,
 
-    /// Higher goes first; among equals, first come. It never stops a holder
+    /// A higher priority goes first, and equal ones in order of arrival. It never stops a current holder
     #[arg(long, value_name = "NUMBER", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
 
@@ -59,7 +60,7 @@ pub struct Bid {
     #[arg(long, value_name = "NAME", value_parser = holder_name)]
     holder: Option<String>,
 
-    /// Create a default lock if there is none of this name
+    /// Create the lock, with default settings, if it does not exist
     #[arg(long)]
     create: bool,
 }
@@ -70,7 +71,7 @@ pub struct MoreLocks {
     #[arg(long, value_name = "LOCK")]
     also: Vec<LockName>,
 
-    /// Share this lock too; may be repeated
+    /// Hold this lock too, in shared mode; may be repeated
     #[arg(long, value_name = "LOCK")]
     also_shared: Vec<LockName>,
 }
@@ -158,7 +159,10 @@ impl Bidder<'_> {
     pub async fn acquire_unless_enclosed(&mut self) -> Result<Guard, Failure> {
         if let Some(enclosed) = self.find_enclosed().await?.first() {
             let lock = enclosed.wanted.name.to_string();
-            let message = format!("an enclosing `distlock run` holds {lock:?} already; drop one of the two");
+            let message = format!(
+                "an enclosing `distlock run` holds {lock:?} already, so this would wait for itself; take the lock in \
+                 only one of them"
+            );
             return Err(Failure::new(exit::USAGE, message));
         }
         self.acquire().await
@@ -203,4 +207,9 @@ pub fn describe_locks(guard: &Guard) -> String {
         1 => format!("the lock {:?}", guard.first_named().wanted.name.to_string()),
         count => format!("one of {count} locks"),
     }
+}
+
+/// Takes `locks` as [`describe_locks`] gives them.
+pub fn tell_unreleased(locks: &str, error: &Error) {
+    say(format!("could not release {locks}, so it will be freed within one lease duration: {error}"));
 }

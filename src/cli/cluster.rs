@@ -18,7 +18,8 @@ use crate::transport::{self, Options};
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 pub struct Cluster {
-    /// Your namespace, which is also the lock's unless its name says otherwise [default: the context's, or the pod's own]
+    /// Your namespace, and the lock's too unless you write it as NAMESPACE/NAME [default: the context's, or the
+    /// pod's own]
     #[arg(short, long, global = true, value_parser = resource_name)]
     pub namespace: Option<String>,
 

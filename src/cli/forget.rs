@@ -13,7 +13,8 @@ use crate::{
 #[derive(Args)]
 #[command(after_help = "Example:\n  distlock forget migrate v42")]
 pub struct Forget {
-    /// The lock that was named first. For another namespace's, you need a contender's rights there
+    /// The first lock that was given to `run`. If it is in another namespace, you need the rights of
+    /// distlock-contender there
     #[arg(value_name = "LOCK")]
     lock: LockName,
 
@@ -26,7 +27,7 @@ impl Forget {
     pub(super) async fn main(self, cluster: &Cluster) -> Result<u8, Failure> {
         let Self { lock: LockName { namespace, name: lock, id: lock_id }, id } = self;
         if lock_id.is_some() {
-            let message = format!("an ID's lock records no work as done once, so name the lock {lock:?} without an ID");
+            let message = format!("a lock with an ID keeps no record of --once; name the lock {lock:?} without an ID");
             return Err(Failure::new(exit::USAGE, message));
         }
         let client = cluster.connect().await?;
@@ -34,8 +35,10 @@ impl Forget {
         let locks = Api::namespaced(client.clone(), &namespace);
         let completed = lookup::get(&locks, &lock).await?.status.unwrap_or_default().completed;
         let Some(done) = completed.iter().find(|done| done.id == id) else {
-            let way_out =
-                format!("`{}` lists those it has", cluster.hints(&namespace).distlock(&format!("status {lock}")));
+            let way_out = format!(
+                "`{}` lists the IDs that it has recorded",
+                cluster.hints(&namespace).distlock(&format!("status {lock}"))
+            );
             return Err(Failure::new(exit::NO_SUCH_LOCK, format!("{lock:?} has no record of {id:?}; {way_out}")));
         };
 

@@ -13,10 +13,9 @@ use tokio::sync::oneshot;
 
 use super::{
     Cluster, Failure,
-    bid::{Bid, MoreLocks, Tokens, describe_locks},
+    bid::{Bid, MoreLocks, Tokens, describe_locks, tell_unreleased},
     exit,
     interrupt::block_on_with_signals,
-    say,
 };
 use crate::{
     api::FencingToken,
@@ -29,8 +28,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const EPILOGUE: &str = r#"Start it with pipes for its standard input and output. It prints one line of JSON for each event:
   {"event":"granted","token":"7","tokens":{"backup":"7"}}
   {"event":"lost","reason":"...","stopWithinMilliseconds":4900}
-The end of its output means lost too. Close its standard input once your work has stopped, and it releases. After the
-grant it ignores INT, TERM, HUP and any other signal that it can catch.
+If its output ends, treat the lock as lost. To release the lock, stop your work and then close its standard input.
+Once it holds the lock, it ignores INT, TERM, HUP and any other signal that it can catch.
 
 It exits 0 if the lock was held to the end, and 76 if it was lost. The other exit codes are those of `run`."#;
 
@@ -69,7 +68,7 @@ impl Hold {
             let outcome = hold_until(input_closed, &mut guard).await;
             let locks = describe_locks(&guard);
             if let Err(error) = guard.release().await {
-                say(format!("could not release {locks}, so it comes free within a lease: {error}"));
+                tell_unreleased(&locks, &error);
             }
             // A signal to the process group reaches this process while its caller still works, so none may end it.
             signals.take_fatal();
@@ -82,7 +81,7 @@ impl Hold {
 async fn hold_until(input_closed: oneshot::Receiver<()>, guard: &mut Guard) -> Result<u8, Failure> {
     let granted = Event::Granted { token: guard.token(), tokens: guard.tokens() };
     if let Err(error) = print_event(&granted) {
-        return Err(Failure::new(exit::FAILURE, format!("cannot print the grant, so it is given up: {error}")));
+        return Err(Failure::new(exit::FAILURE, format!("cannot print the grant, so the lock is released: {error}")));
     }
     let mut input_closed = pin!(input_closed);
     let loss = tokio::select! {

@@ -18,7 +18,7 @@ Example, in an init container that shares an emptyDir at /tools with the main on
 #[derive(Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Install {
-    /// The directory that is to hold `distlock`; it is created if need be
+    /// The directory to copy `distlock` into; it is created if it is missing
     #[arg(value_name = "DIR")]
     directory: PathBuf,
 }

@@ -62,7 +62,7 @@ mod exit {
     pub const FORBIDDEN: u8 = 77;
 }
 
-/// Distributed locks for Kubernetes, held in Redis, SQL, ZooKeeper, memcached or a Lease
+/// Distributed locks for Kubernetes, held in Redis, SQL, ZooKeeper, memcached or a Kubernetes Lease
 #[derive(Parser)]
 #[command(name = "distlock", version, after_help = EXAMPLES)]
 struct Arguments {
@@ -78,13 +78,13 @@ enum Command {
     Run(run::Run),
     /// Hold a lock for another program, until standard input closes
     Hold(hold::Hold),
-    /// Show who holds and who waits, why, and what to do about it
+    /// Show who holds a lock and who waits for it, and diagnose a stuck lock
     Status(status::Status),
     /// Take a lock for a fixed time, and print the claim's name
     Acquire(acquire::Acquire),
-    /// Give a hold from `acquire` a new time limit
+    /// Set a new time limit on a lock taken with `acquire`
     Renew(renew::Renew),
-    /// End a hold from `acquire`, or with --force anybody's
+    /// Release a lock taken with `acquire`, or stop any holder with --force
     Release(release::Release),
     /// Let work that has succeeded under `run --once` run again
     Forget(forget::Forget),
@@ -93,10 +93,10 @@ enum Command {
     /// Copy this program into a directory, for another container to run
     #[cfg(target_os = "linux")]
     Install(install::Install),
-    /// Acquire and renew the cluster's locks
+    /// Run the operator, which grants and renews the cluster's locks
     #[cfg(feature = "operator")]
     Operator(operator::Operator),
-    /// Once the operator is uninstalled, let the locks that were in use be deleted
+    /// After uninstalling the operator, remove its finalizers so that locks can be deleted
     RemoveFinalizers(finalizers::Scope),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,

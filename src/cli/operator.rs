@@ -29,8 +29,8 @@ pub struct Operator {
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
 
-    /// Its name in the leader's Lease. One that is restarted under the same name leads again at once, so give no two
-    /// the same [default: HOST_PID]
+    /// This operator's name in leader election, which must be unique. A leader that restarts under the same name leads
+    /// again at once [default: HOST_PID]
     #[arg(long, value_name = "NAME", value_parser = holder_name)]
     identity: Option<String>,
 

@@ -21,7 +21,10 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::quiet(0),
-        _ => Failure::new(exit::FAILURE, format!("cannot write to standard output: {error}; check where it leads")),
+        _ => Failure::new(
+            exit::FAILURE,
+            format!("cannot write to standard output: {error}; check the file or pipe that it goes to"),
+        ),
     })
 }
 

@@ -31,7 +31,7 @@ pub struct Renew {
     #[arg(value_parser = values::claim_name)]
     claim: String,
 
-    /// How long to hold from now unless released: seconds, or a duration such as 10m
+    /// How long to hold the lock from now unless released: seconds, or a duration such as 10m
     #[arg(long, value_name = "DURATION", value_parser = values::ttl_seconds)]
     ttl: i32,
 
@@ -99,7 +99,10 @@ impl Renew {
         let confirmed = claim.status.as_ref().and_then(|status| status.renewal);
         let last_number = asked.iter().chain(&confirmed).map(|renewal| renewal.number).max().unwrap_or(0);
         let Some(number) = last_number.checked_add(1) else {
-            return Err(Failure::new(exit::USAGE, format!("{} has no renewals left; release it", self.claim)));
+            return Err(Failure::new(
+                exit::USAGE,
+                format!("{} has reached the limit on renewals; release it, and acquire the lock again", self.claim),
+            ));
         };
         let renewal = TtlRenewal { number, ttl_seconds: self.ttl };
         let annotations = json!({annotation::RENEWAL: renewal.to_string()});
@@ -123,11 +126,14 @@ impl Renew {
         match status.answer() {
             Some(answer) if answer.holds() => Ok(claim),
             Some(answer) if status.fencing_token.is_some() || status.is_ended() => Err(self.ended(&answer.message)),
-            _ => Err(Failure::new(exit::BUSY, format!("{} has not been granted yet; wait for that", self.claim))),
+            _ => Err(Failure::new(
+                exit::BUSY,
+                format!("{} has not been granted yet; renew it once it holds the lock", self.claim),
+            )),
         }
     }
 
     fn ended(&self, why: &str) -> Failure {
-        Failure::new(exit::LOST, format!("{} holds no longer: {why}; stop its work", self.claim))
+        Failure::new(exit::LOST, format!("{} no longer holds the lock: {why}; stop its work", self.claim))
     }
 }

@@ -12,7 +12,7 @@ use clap::{
 
 use super::{
     Cluster, Failure,
-    bid::{Bid, Bidder, MoreLocks, Tokens, describe_locks},
+    bid::{Bid, Bidder, MoreLocks, Tokens, describe_locks, tell_unreleased},
     enclosing::{self, Enclosed},
     exit, hints,
     interrupt::{block_on_with_signals, unless_interrupted},
@@ -34,8 +34,8 @@ use crate::{
 };
 
 const EPILOGUE: &str = "\
-The command gets DISTLOCK_NAME and DISTLOCK_FENCING_TOKEN, which like --shared and --once concern the first-named lock.
-DISTLOCK_FENCING_TOKENS is a JSON object from each lock to its token.
+The command gets the environment variables DISTLOCK_NAME and DISTLOCK_FENCING_TOKEN. With several locks, these two,
+--shared and --once apply to the first, and DISTLOCK_FENCING_TOKENS is a JSON object that maps each lock to its token.
 
 Examples:
   distlock run backup -- ./backup.sh
@@ -45,14 +45,15 @@ Examples:
   distlock run 'platform/exports:Acme GmbH' --also-shared platform/freeze -- ./export.sh
 
 Exit codes:
-  the command's  it ran under the lock to its end (126, 127 as in a shell); if a signal ended it, `run` dies of that too
-  0              also: the --once ID has succeeded already
-  2              usage
-  66             no such lock, or it does not admit this namespace
+  the command's  the command finished while holding the lock; if a signal killed it, the same signal kills `run`
+  0              the command was skipped, as its --once ID has succeeded already
+  2              usage error
+  66             the lock does not exist, or does not allow this namespace
   69             the API server, the operator or the store is not answering
-  75             busy: not granted in time, or superseded
+  75             the lock was busy: not granted in time, or superseded by a newer request
   76             a lock was lost, and the command was stopped
-  77             RBAC refused";
+  77             RBAC denied a request
+  126, 127       the command could not be run, or was not found, as in a shell";
 
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
@@ -63,7 +64,7 @@ pub struct Run {
     #[command(flatten)]
     more: MoreLocks,
 
-    /// Run only if no command with this ID has yet exited 0, uninterrupted, under this lock
+    /// Skip the command if one with this ID has already succeeded under this lock: exited 0 without being interrupted
     #[arg(long, value_name = "ID", value_parser = once_id)]
     once: Option<String>,
 
@@ -157,13 +158,14 @@ impl Run {
                 say(format!("the command exited 0 after {signal}, perhaps unfinished, so {id:?} is not recorded"));
             } else if exit.status.success() {
                 say(format!(
-                    "part of the command was stopped, so {id:?} is not recorded; end or `wait` for what it starts"
+                    "part of the command was stopped, so {id:?} is not recorded; make the command stop or `wait` for \
+                     the processes that it starts"
                 ));
             }
         }
         let locks = describe_locks(&guard);
         if let Some(Err(error)) = unless_interrupted(guard.release(), signals).await {
-            say(format!("could not release {locks}, so it comes free within a lease: {error}"));
+            tell_unreleased(&locks, &error);
         }
     }
 
@@ -197,8 +199,11 @@ fn token_of(Enclosed { wanted, claim, .. }: &Enclosed) -> Result<FencingToken, F
         return Err(Failure::new(exit::LOST, format!("the enclosing `distlock run` has lost the lock {name:?}")));
     };
     if claim.spec.mode == Mode::Shared && wanted.spec.mode == Mode::Exclusive {
-        let way_out = "drop --shared there, or add it here";
-        return Err(Failure::new(exit::USAGE, format!("the enclosing `distlock run` only shares {name:?}; {way_out}")));
+        let way_out = "remove --shared from that one, or add it to this one";
+        return Err(Failure::new(
+            exit::USAGE,
+            format!("the enclosing `distlock run` holds {name:?} only in shared mode; {way_out}"),
+        ));
     }
     if wanted.spec.once.is_some() && wanted.spec.once != claim.spec.once {
         let way_out = "put --once on that one, or use another lock";
@@ -226,9 +231,9 @@ async fn record_success(id: &str, guard: Guard, signals: &mut Signals) {
     let cause = match unless_interrupted(guard.complete(), signals).await {
         Some(Ok(())) => return,
         Some(Err(error)) => error.to_string(),
-        None => "a signal cut it short".into(),
+        None => "a signal interrupted the release".into(),
     };
-    say(format!("the command succeeded, but {id:?} may run again, as that may not be recorded: {cause}"));
+    say(format!("the command succeeded, but its success may not have been recorded, so {id:?} may run again: {cause}"));
 }
 
 fn tell_leftovers(names: &str) {

@@ -22,14 +22,16 @@ pub enum Error {
     #[error("{0}")]
     NotServed(String),
 
-    #[error("{part} too old to tell {lock:?} from another lock, so it was not taken; finish the upgrade of distlock")]
+    #[error(
+        "{part} too old to tell {lock:?} from another lock, so the lock was not taken; finish the upgrade of distlock"
+    )]
     UpgradeUnfinished { part: &'static str, lock: String },
 
     /// The lock's queue is `NewestOnly`, and a newer request has taken this one's place.
     #[error("{0}")]
     Superseded(String),
 
-    #[error("{0:?} was lost while a later lock was awaited, and no time is left to take it again; try again")]
+    #[error("lost {0:?} while waiting for another lock, with no time left to take it again; try again")]
     LostWhileWaiting(String),
 
     #[error("the lock {0:?} is being deleted, and grants nothing new; create it again once it is gone")]
@@ -48,10 +50,12 @@ pub enum Error {
     #[error("{0:?} has succeeded already")]
     AlreadyDone(String),
 
-    #[error("a person took this claim out of the queue with a forced release; find out why before trying again")]
+    #[error(
+        "someone removed this claim from the queue with `distlock release --force`; find out why before trying again"
+    )]
     Dismissed,
 
-    #[error("the hold had ended before its success was stated; check the work before it runs again")]
+    #[error("the hold ended before the work's success could be recorded; check the work before it runs again")]
     Unrecorded,
 
     #[error("the namespace is being deleted; use another")]

@@ -67,7 +67,7 @@ impl Hold {
     async fn changed(&mut self) {
         tokio::select! {
             changed = self.claim.state.changed() => if changed.is_err() {
-                self.loss = Some("its claim is no longer kept alive".into());
+                self.loss = Some("its claim no longer sends heartbeats".into());
             },
             () = self.terms.stop_at().wait() => {}
         }
@@ -79,7 +79,8 @@ impl Hold {
         match (&state.error, state.unanswered) {
             (Some(error), _) => format!("it could not be renewed: {error}"),
             (None, Some(_)) => "no renewal was confirmed in time; the operator or the store is not answering, and `distlock status` says which".into(),
-            (None, None) => "no heartbeat got through in time; this process was paused or cut off, and may need a longer lease".into(),
+            (None, None) => "no heartbeat got through in time; this process was paused or cut off from the API \
+                             server, and may need a higher leaseDurationSeconds".into(),
         }
     }
 

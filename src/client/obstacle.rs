@@ -71,13 +71,13 @@ impl fmt::Display for Obstacle {
             Self::Busy(holder) => f.write_str(holder),
             Self::Store(cause) => write!(f, "the lock's store is not ready: {cause}"),
             Self::Operator => f.write_str(
-                "the distlock operator is not answering in time; unless it is only busy, check that it runs and \
-                 watches this namespace",
+                "the distlock operator is not answering in time; if this lasts, check that it runs and watches \
+                 this namespace",
             ),
             Self::ApiServer(cause) => write!(
                 f,
-                "the API server is not answering: {cause}; check the kubeconfig, or in a service mesh, that the proxy \
-                 starts first or lets the API server's port bypass it"
+                "the API server is not answering: {cause}; check the kubeconfig. In a service mesh, start the proxy \
+                 first, or let the API server's port bypass it"
             ),
         }
     }

@@ -114,9 +114,9 @@ fn check_claim(spec: &LockClaimSpec, namespace: &str, name: &str) -> Result<(), 
     let is_guest = spec.is_guest_from(namespace);
     let may_be_standing = name == standing_claim_name(&spec.lock) && !is_guest && spec.id.is_none();
     if spec.pod.as_ref().is_some_and(|pod| name != pod::claim_name(&lock, namespace, &pod.uid)) {
-        Err(format!("the operator files the claims of pods; give the pod the label {} instead", pod::LABEL))
+        Err(format!("only the operator creates claims for pods; give the pod the label {} instead", pod::LABEL))
     } else if is_standing_claim(name) && !may_be_standing {
-        Err("a name with this ending is kept for a lock's standing holder; choose another".into())
+        Err("a name with this ending is reserved for a lock's standing holder; choose another".into())
     } else if is_guest && spec.once.is_some() {
         Err("once works only in the lock's own namespace, or one team could skip another's work; remove it".into())
     } else {

@@ -44,7 +44,8 @@ pub fn for_each_lock(object: &core::Pod, served: &Served) -> Vec<(ObjectName, Po
     let mut pod = pod(object);
     let namespace = pod.namespace.clone();
     let check = |lock: &PodLock| served.check(&lock.name.resolve(&namespace));
-    let named = locks(&object.metadata).map_err(|error| format!("it names a lock wrongly: {error}"));
+    let named = locks(&object.metadata)
+        .map_err(|error| format!("this pod's label or annotations do not name its locks correctly: {error}"));
     match named.and_then(|locks| locks.iter().try_for_each(check).map(|()| locks)) {
         Ok(locks) => pod.locks = locks,
         Err(fault) => {
@@ -87,17 +88,16 @@ fn pod(object: &core::Pod) -> Pod {
     });
     let priority = setting(object, annotation::PRIORITY, "a whole number", &mut fault, |text| text.parse().ok());
     let is_container = |name: &&str| spec.containers.iter().any(|container| container.name == *name);
-    let until =
-        setting(
-            object,
-            annotation::UNTIL,
-            "Ready, or Container/ and a container's name",
-            &mut fault,
-            |text| match text {
-                "ready" => Some(Until::Ready),
-                _ => text.strip_prefix("container/").filter(is_container).map(|name| Until::ContainerEnds(name.into())),
-            },
-        );
+    let until = setting(
+        object,
+        annotation::UNTIL,
+        "Ready, or Container/NAME with the name of a container",
+        &mut fault,
+        |text| match text {
+            "ready" => Some(Until::Ready),
+            _ => text.strip_prefix("container/").filter(is_container).map(|name| Until::ContainerEnds(name.into())),
+        },
+    );
     let runs_for_ever = !matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure"));
     let on_timeout = setting(object, annotation::ON_TIMEOUT, "Fail or Skip", &mut fault, |text| match text {
         "fail" => Some(OnTimeout::Fail),
@@ -107,7 +107,7 @@ fn pod(object: &core::Pod) -> Pod {
     let timeout = match object.annotations().get(annotation::TIMEOUT).map(|text| duration::parse(text)).transpose() {
         Ok(timeout) => timeout,
         Err(why) => {
-            fault = Some(format!("the annotation {} is no duration: {why}", annotation::TIMEOUT));
+            fault = Some(format!("the annotation {} is not a duration: {why}", annotation::TIMEOUT));
             None
         }
     };

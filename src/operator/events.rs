@@ -92,7 +92,7 @@ impl Reporter {
                     return;
                 }
                 let note = format!(
-                    "{:?} holds no longer: {}{}",
+                    "{:?} no longer holds the lock: {}{}",
                     past.name,
                     reason::explain(&past.outcome),
                     by(&past.forced_by)
@@ -134,7 +134,8 @@ impl Reporter {
             PodCall::Delete { why: Deletion::CrashLoop, .. } => (
                 "LockLost",
                 true,
-                "deleting this pod: it has failed three times, and others wait for it to be ready".into(),
+                "deleting this pod: it has failed three times before becoming ready, and others wait for the lock"
+                    .into(),
             ),
             _ => return,
         };

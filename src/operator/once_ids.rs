@@ -18,7 +18,7 @@ pub fn read(lease: &Lease) -> Result<Vec<Completion>, ApiError> {
     serde_json::from_str(text).map_err(|_| {
         let name = lease.name_any();
         ApiError::Invalid(format!(
-            "{ANNOTATION} on the Lease {name} is no list of once IDs; fix it, or delete the Lease"
+            "{ANNOTATION} on the Kubernetes Lease {name} is not a list of once IDs; fix it, or delete the Lease"
         ))
     })
 }

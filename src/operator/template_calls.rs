@@ -67,7 +67,9 @@ impl LockApi {
         let stored =
             call_within(self.timeout, self.locks().patch(&self.lock.name, &PatchParams::default(), &patch)).await?;
         if stored.metadata.generation == Some(generation) {
-            return Err(ApiError::Forbidden("an admission policy keeps this lock from being like its template".into()));
+            return Err(ApiError::Forbidden(
+                "an admission policy keeps this lock from being updated to match its template".into(),
+            ));
         }
         Ok(stored)
     }

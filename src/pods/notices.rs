@@ -20,7 +20,8 @@ const ROLLOUT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub const INVALID: &str = "InvalidAnnotation";
 pub const NOT_READY: &str = "LockNotReady";
-pub const CLAIM_REFUSED: &str = "the API server refuses this pod's LockClaim; check the quotas and policies of this namespace, and the operator's log";
+pub const CLAIM_REFUSED: &str = "the API server refuses to create this pod's LockClaim; check the quotas and \
+                                 policies of this namespace, and the operator's log";
 const WAITING: &str = "WaitingForLock";
 const CANNOT_START: &str = "HolderCannotStart";
 

@@ -76,7 +76,9 @@ impl Settings {
 pub fn authorities(pem: &[u8]) -> Result<Vec<Vec<u8>>, ConnectError> {
     let found: Vec<_> = CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect();
     if found.is_empty() {
-        return Err(ConnectError::new("the certificate authority holds no PEM certificate; get the cluster's again"));
+        return Err(ConnectError::new(
+            "the certificate authority holds no PEM certificate; get the cluster's CA certificate again",
+        ));
     }
     Ok(found)
 }
@@ -95,7 +97,7 @@ pub fn refusal(error: &(dyn Error + 'static)) -> Option<String> {
             "its certificate is signed by an unknown authority; check certificate-authority in the kubeconfig".into()
         }
         InvalidCertificate(error @ CertificateError::NotValidForNameContext { .. }) => {
-            format!("{error}; use such a name as the server, or as tls-server-name")
+            format!("{error}; use a name that the certificate lists as the server, or as tls-server-name")
         }
         InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
             "its certificate has expired; renew it, or check this machine's clock".into()

@@ -76,14 +76,14 @@ fn a_new_pod_is_refused_only_for_a_mistake() {
         (annotated("id", "42\n"), "no line break"),
         (annotated("id", &"é".repeat(127)), "1 to 253 bytes"),
         (annotated("also", " b\r\n\nplatform/a\na:x/y z\n"), ""),
-        (annotated("also", "b, c"), "one lock to a line"),
+        (annotated("also", "b, c"), "one lock per line"),
         (annotated("also-shared", &format!("{}/{LOCK}", scene.namespace)), "twice"),
         (annotated("also", &(0..15).map(|number| format!("b{number}\n")).collect::<String>()), ""),
         (annotated("also", &(0..16).map(|number| format!("b{number}\n")).collect::<String>()), "at most 16"),
         (pod(none(), json!({annotation::ALSO: "b"}), json!({})), "would start without it"),
         (annotated("until", " ready"), ""),
         (annotated("until", "Done"), "must be Ready"),
-        (annotated("until", "Container/work"), "no container ends for good"),
+        (annotated("until", "Container/work"), "a container that ends is restarted"),
         (of_a_job("until", "Container/work"), ""),
         (of_a_job("until", "Container/other"), "one of the pod's containers"),
         (annotated("timeout", "10m"), "cannot give up"),
@@ -92,8 +92,8 @@ fn a_new_pod_is_refused_only_for_a_mistake() {
         (of_a_job("timeout", "10M"), "a duration"),
         (of_a_job("on-timeout", "skip"), ""),
         (of_a_job("on-timeout", "Succeed"), "Fail or Skip"),
-        (annotated("timeuot", "0"), "knows no annotation distlock.dev/timeuot"),
-        (pod(none(), json!({"distlock.dev/lock": LOCK}), json!({})), "knows no annotation distlock.dev/lock"),
+        (annotated("timeuot", "0"), "does not know the annotation distlock.dev/timeuot"),
+        (pod(none(), json!({"distlock.dev/lock": LOCK}), json!({})), "does not know the annotation distlock.dev/lock"),
     ] {
         assert_verdict(create(&scene, &pod), words, &pod);
     }

@@ -20,7 +20,7 @@ spec:
     - expression: >-
         !has(variables.claim.spec.pod) || authorizer.group('').resource('pods')
         .namespace(request.namespace).name(variables.claim.spec.pod.name).check('delete').allowed()
-      message: you may not delete the pod that this claim is for, so you may not change or delete its claim
+      message: you may not delete the pod that this claim is for, so you may not change or delete its claim; ask for the right to delete that pod
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

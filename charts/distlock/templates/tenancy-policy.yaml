@@ -34,28 +34,28 @@ spec:
     - expression: >-
         !variables.store.?urlFrom.?name.hasValue() || authorizer.group('').resource('secrets')
         .namespace(request.namespace).name(variables.store.urlFrom.name).check('get').allowed()
-      message: you may not get the Secret that urlFrom names
+      message: you may not get the Secret that urlFrom names; ask for that right, or name another Secret
       reason: Forbidden
     - expression: >-
         !variables.store.?passwordFrom.?name.hasValue() || authorizer.group('').resource('secrets')
         .namespace(request.namespace).name(variables.store.passwordFrom.name).check('get').allowed()
-      message: you may not get the Secret that passwordFrom names
+      message: you may not get the Secret that passwordFrom names; ask for that right, or name another Secret
       reason: Forbidden
     - expression: >-
         !variables.store.?sentinel.?passwordFrom.?name.hasValue() || authorizer.group('').resource('secrets')
         .namespace(request.namespace).name(variables.store.sentinel.passwordFrom.name).check('get').allowed()
-      message: you may not get the Secret that sentinel.passwordFrom names
+      message: you may not get the Secret that sentinel.passwordFrom names; ask for that right, or name another Secret
       reason: Forbidden
     - expression: >-
         !variables.store.?tls.?secretName.hasValue() || authorizer.group('').resource('secrets')
         .namespace(request.namespace).name(variables.store.tls.secretName).check('get').allowed()
-      message: you may not get the Secret that tls.secretName names
+      message: you may not get the Secret that tls.secretName names; ask for that right, or name another Secret
       reason: Forbidden
     - expression: >-
         dyn(object.spec.backend).?kubernetes.orValue(null) == null || dyn(object.spec).?key.orValue(null) == null
         || authorizer.group('coordination.k8s.io')
         .resource('leases').namespace(request.namespace).name(object.spec.key).check('update').allowed()
-      message: you may not update the Lease that key names
+      message: you may not update the Lease that key names; ask for that right, or remove key
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

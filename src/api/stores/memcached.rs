@@ -18,7 +18,7 @@ pub struct MemcachedBackend {
     #[schemars(length(min = 1, max = 2048))]
     pub url: Option<String>,
 
-    /// The same from a Secret, in place of `url`.
+    /// Reads `url` from a Secret instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 

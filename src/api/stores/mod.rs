@@ -15,10 +15,10 @@ pub use self::{memcached::*, redis::*, sql::*, zookeeper::*};
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(
     validation = Rule::new("[has(self.kubernetes), has(self.redis), has(self.redlock), has(self.sql), has(self.memcached), has(self.zookeeper)].exists_one(set, set)")
-        .message("set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for a Lease write `kubernetes: {}`, and to move off the default Lease add `kubernetes: null`")
+        .message("set exactly one of kubernetes, redis, redlock, sql, memcached and zookeeper; for the Lease backend write `kubernetes: {}`, and to switch from that default to another store add `kubernetes: null`")
 )]
 pub struct Backend {
-    /// A Lease in the lock's namespace, which client-go's leader election respects. Needs no other store.
+    /// The Lease backend: a Kubernetes Lease in the lock's namespace, which client-go's leader election respects. Needs no other store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<KubernetesBackend>,
 
@@ -43,10 +43,10 @@ pub struct Backend {
     pub zookeeper: Option<ZooKeeperBackend>,
 }
 
-/// A Lease in the lock's namespace.
+/// A Kubernetes Lease in the lock's namespace.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KubernetesBackend {
-    /// Write what this tool writes, to share its lock. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend, with the Lease's name as `key`.
+    /// Shares the lock with this tool, by using its format. `Terraform`: the state lock of Terraform's and OpenTofu's `kubernetes` backend; set `key` to the Lease's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<LeaseFormat>,
 }

@@ -12,7 +12,7 @@ use super::{SecretKey, TlsSecret};
     validation = Rule::new("[has(self.url), has(self.urlFrom), has(self.sentinel), has(self.cluster)].exists_one(set, set)")
         .message("set exactly one of url, urlFrom, sentinel and cluster"),
     validation = Rule::new("!has(self.cluster) || !has(self.database) || self.database == 0")
-        .message("a Cluster is used with database 0 only; remove database")
+        .message("a Redis Cluster supports only database 0; remove database")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct RedisBackend {
@@ -21,7 +21,7 @@ pub struct RedisBackend {
     #[schemars(length(min = 1, max = 2048))]
     pub url: Option<String>,
 
-    /// The same from a Secret, in place of `url`. It may also be a connection string as Azure gives it: `host:port,password=...,ssl=True`.
+    /// Reads `url` from a Secret instead. The value may also be an Azure connection string: `host:port,password=...,ssl=True`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
@@ -33,21 +33,21 @@ pub struct RedisBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<RedisCluster>,
 
-    /// Write what this library writes, to share its locks. `key` is then the name that the application gives its lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock.
+    /// Shares locks with this library, by using its format. Set `key` to the application's name for the lock. `Redisson`: its plain, fenced, fair and read/write locks. `PythonRedisLock`: python-redis-lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<RedisFormat>,
 
-    /// The ACL user. It replaces one in `url` or `cluster.urls`. With `sentinel` it is the primary's user; the Sentinels' own goes in their URLs.
+    /// The ACL user. Overrides one in `url` or `cluster.urls`. With `sentinel`, this is the primary's user; put the Sentinels' user in their URLs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub username: Option<String>,
 
-    /// The database number, 0 by default. It replaces one in `url`. Not for a Cluster.
+    /// The database number, 0 by default. Overrides one in `url`. Not for a Cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "int32"))]
     pub database: Option<u16>,
 
-    /// The password, from a Secret. It replaces one in the URL.
+    /// The password, from a Secret. Overrides one in the URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
 
@@ -105,7 +105,7 @@ pub struct RedlockBackend {
     #[schemars(length(min = 3, max = 32), inner(length(min = 1, max = 2048)))]
     pub urls: Vec<String>,
 
-    /// The password, from a Secret. It replaces one in the URL.
+    /// The password, from a Secret. Overrides one in the URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
 

@@ -28,11 +28,11 @@ pub struct SqlBackend {
     #[schemars(length(min = 1, max = 2048))]
     pub url: Option<String>,
 
-    /// The same from a Secret, in place of `url`.
+    /// Reads `url` from a Secret instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// Write what this library writes, to share its locks. `key` is then the name that the application gives its lock, and the table, its columns and the recipe are the library's.
+    /// Shares locks with this library, by using its table, columns and recipe. Set `key` to the application's name for the lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<SqlFormat>,
 
@@ -41,7 +41,7 @@ pub struct SqlBackend {
     #[schemars(length(min = 1, max = 100))]
     pub region: Option<String>,
 
-    /// The lock table, as `table` or `schema.table`. Defaults to the format's table, or else `distributed_lock`. It is never altered. Without a format, it is created if it is missing.
+    /// The lock table, as `table` or `schema.table`. Defaults to the format's table, or else `distributed_lock`. distlock never alters it, and creates a missing one only if no `format` is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub table: Option<String>,
@@ -50,16 +50,16 @@ pub struct SqlBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<SqlColumns>,
 
-    /// The zone in which applications write an expiry column that has none (`timestamp`, `DATETIME`), such as `UTC`, `Europe/Berlin` or `+05:30`. Needed only for such a column: always in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a format, it defaults to `UTC`.
+    /// The time zone of an expiry column whose type has none (`timestamp`, `DATETIME`), as your applications write it: for example `UTC`, `Europe/Berlin` or `+05:30`. Such a column always needs this in PostgreSQL, and in MySQL or MariaDB unless the server is in UTC. With a `format`, it defaults to `UTC`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(TIME_ZONE))]
     pub time_zone: Option<String>,
 
-    /// `UniqueRow`: insert a row and delete it. `Optimistic`: compare-and-swap on a version column. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a PostgreSQL advisory lock, whose `key` is a number or two with a comma, or a MySQL named lock.
+    /// How the lock is taken. `UniqueRow`: insert a row, and delete it to release. `Optimistic`: update a row if its version is unchanged. `Pessimistic`: `SELECT ... FOR UPDATE` in an open transaction. `Advisory`: a MySQL named lock, or a PostgreSQL advisory lock whose `key` is one number or two separated by a comma.
     #[serde(default)]
     pub recipe: SqlRecipe,
 
-    /// The password, from a Secret. It replaces one in the URL.
+    /// The password, from a Secret. Overrides one in the URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
 
@@ -71,22 +71,22 @@ pub struct SqlBackend {
 /// A column that is named here must exist. One that is left out is used if the table has it under its default name.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SqlColumns {
-    /// Holds the key, under a primary key or unique index of its own. Defaults to `lock_key`.
+    /// The column for the key. It needs a primary key or unique index on it alone. Defaults to `lock_key`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64))]
     pub key: Option<String>,
 
-    /// Holds the owner, a UUID of 36 characters. Defaults to `client_id`.
+    /// The column for the owner, a UUID of 36 characters. Defaults to `client_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64))]
     pub owner: Option<String>,
 
-    /// Holds the date and time at which the row may be taken over. Defaults to `expire_time`.
+    /// The column for the date and time after which the row may be taken over. Defaults to `expire_time`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64))]
     pub expiry: Option<String>,
 
-    /// Holds an integer that rises with each update. Defaults to `version`.
+    /// The column for an integer that rises with each update. Defaults to `version`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64))]
     pub version: Option<String>,

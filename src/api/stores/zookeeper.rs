@@ -20,15 +20,15 @@ pub struct ZooKeeperBackend {
     #[schemars(length(min = 1, max = 2048))]
     pub url: Option<String>,
 
-    /// The same from a Secret, in place of `url`.
+    /// Reads `url` from a Secret instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url_from: Option<SecretKey>,
 
-    /// `EphemeralSequential`: the queue of Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry.
+    /// How the lock is taken. `EphemeralSequential`: a queue, as in Curator's InterProcessMutex. `Ephemeral`: one node. `PersistentSequential`: a queue of nodes that carry an expiry.
     #[serde(default)]
     pub recipe: ZooKeeperRecipe,
 
-    /// Name the node as this library does, to share its lock. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs none.
+    /// Shares the lock with this library, by naming nodes as it does. `Kazoo`: kazoo's Lock, ReadLock and WriteLock. `CuratorReadWrite`: InterProcessReadWriteLock, as a writer. `CuratorLeaderLatch`: LeaderLatch. Curator's InterProcessMutex needs no format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<ZooKeeperFormat>,
 
@@ -41,11 +41,11 @@ pub struct ZooKeeperBackend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_from: Option<SecretKey>,
 
-    /// How the password is presented. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs.
+    /// How to log in. `Digest`: as `addauth digest` does, for `digest:` ACLs. `SASL`: by DIGEST-MD5, for a server with a JAAS file and `sasl:` ACLs.
     #[serde(default)]
     pub login: ZooKeeperLogin,
 
-    /// Who may use the nodes that the lock makes. `Inherit`: those whom the parent node's ACL names, and the login; directly under the root, the login alone if there is one. `Open`: anyone.
+    /// Who may use the nodes that distlock creates. `Inherit`: everyone in the parent node's ACL, and `username`; directly under the root, only `username` if it is set. `Open`: anyone.
     #[serde(default)]
     pub acl: ZooKeeperAcl,
 

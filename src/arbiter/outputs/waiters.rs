@@ -117,7 +117,10 @@ fn verdict(tracked: &TrackedClaim, plan: &Plan, may_tell_to_wait: bool, has_room
     } else if let Some(fault) = &claim.invalid_because {
         fault.into()
     } else if is_done(&view.lock.ledger) && is_done(&plan.ledger) {
-        Verdict::no(reason::ALREADY_DONE, "its work has succeeded already; `distlock forget` lets it run again")
+        Verdict::no(
+            reason::ALREADY_DONE,
+            "work with this once ID has succeeded already; `distlock forget` lets it run again",
+        )
     } else if plan.superseded.contains(&claim.uid) || claim.status.says(reason::SUPERSEDED) {
         Verdict::no(reason::SUPERSEDED, "superseded by a newer request")
     } else if let Some(fault) = view.lock.fault_to_tell(claim).filter(|fault| fault.reason == reason::INVALID_ID) {

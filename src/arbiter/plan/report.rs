@@ -119,8 +119,9 @@ fn ready(ledger: &Ledger, view: View) -> Option<Verdict> {
             "the store answers; grants are paused, and the new backend or key applies once the holders have ended";
         Some(Verdict::yes(reason::STORE_ANSWERS, message))
     } else if view.memory.save_refused_since.is_some() {
-        let message = "the store answers, but the Lease that keeps a copy of the `once` IDs cannot be written, so they \
-                       would not outlast this lock; check the operator's log, its roles and any quota on Leases";
+        let message = "the store answers, but the operator cannot write the Kubernetes Lease that backs up the \
+                       `once` IDs, so they would be lost if this lock were deleted; check the operator's log, its \
+                       roles and any quota on Leases";
         Some(Verdict::yes(reason::STORE_ANSWERS, message))
     } else {
         Some(Verdict::yes(reason::STORE_ANSWERS, "the store answers"))
@@ -152,7 +153,7 @@ fn acquired(ledger: &Ledger, admission: Admission, view: View) -> Verdict {
     if let Some(holder) = active.clone().find(is_wanted) {
         Verdict::yes(reason::HELD, holder.describe() + &full_ledger_note(admission))
     } else if ledger.standing.as_ref().is_some_and(|place| place.ended) {
-        let message = "the standing holder has had its maxHoldSeconds; change or remove spec.holderPolicy.holder";
+        let message = "the standing holder has reached maxHoldSeconds; change or remove spec.holderPolicy.holder";
         Verdict::no(reason::MAX_HOLD_EXCEEDED, message)
     } else if let Some(other) = active.next() {
         Verdict::no(reason::WAITING, format!("the standing holder waits; {}", other.describe()))
@@ -165,7 +166,10 @@ fn acquired(ledger: &Ledger, admission: Admission, view: View) -> Verdict {
     } else if view.store.inspection.occupant == Occupant::Other {
         Verdict::no(reason::HELD_ELSEWHERE, held_elsewhere(view.store.inspection.outsider_expiry))
     } else if admission == Admission::Yielding {
-        Verdict::no(reason::YIELDING, "the key is left free for a few seconds, so that other applications get a turn")
+        Verdict::no(
+            reason::YIELDING,
+            "the key is left free for a few seconds, so that other clusters and applications can take it",
+        )
     } else {
         Verdict::no(reason::FREE, "nobody holds the lock")
     }
@@ -188,7 +192,7 @@ fn full_ledger_note(admission: Admission) -> String {
         return String::new();
     }
     format!(
-        "; no more are let in until some have ended, as the status has room for {MAX_HOLDERS} holders, or fewer with \
+        "; no more are admitted until some finish, as the status has room for {MAX_HOLDERS} holders, or fewer with \
          long names"
     )
 }

@@ -24,8 +24,8 @@ pub fn is_state_lock(name: &str, lease: Option<&Lease>) -> bool {
 
 pub fn needs_format() -> Fault {
     Fault::invalid(
-        "this Lease locks a Terraform state, and a plain hold would lock Terraform out for good; set \
-         spec.backend.kubernetes.format to Terraform",
+        "this Kubernetes Lease locks a Terraform state, and taking it in another format would lock Terraform out for \
+         good; set spec.backend.kubernetes.format to Terraform",
     )
 }
 

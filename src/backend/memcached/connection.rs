@@ -106,7 +106,7 @@ impl Connection {
     }
 
     async fn log_in(&mut self, login: Option<&str>) -> Result<(), Failure> {
-        let login = login.ok_or(Failure::Denied("demands a login; set username and passwordFrom"))?;
+        let login = login.ok_or(Failure::Denied("requires a login; set username and passwordFrom"))?;
         match self.ask(&format!("set login 0 -1 {}\r\n{login}", login.len())).await?.as_str() {
             "STORED" => Ok(()),
             _ => Err(Failure::Denied("refused the login; check username and passwordFrom")),
@@ -151,7 +151,7 @@ impl Connection {
     }
 }
 
-const WITHOUT_CAS: Failure = Failure::Refused("has compare-and-swap turned off; start it without -C");
+const WITHOUT_CAS: Failure = Failure::Refused("has CAS turned off; start it without -C");
 
 fn unexpected(reply: &str) -> Failure {
     if reply.starts_with("SERVER_ERROR out of memory") {

@@ -27,7 +27,7 @@ const CLOCK_LAG: Duration = Duration::from_secs(2);
 
 const NEVER_EXPIRES: Duration = Duration::ZERO;
 
-const EVICTS: &str = "memcached evicts items when its memory is full, held keys too; start it with -M";
+const EVICTS: &str = "memcached evicts items when its memory is full, including held keys; start it with -M";
 
 pub fn open(spec: &MemcachedBackend, settings: &Settings, shared: &Shared) -> Result<Arc<dyn Store>, Fault> {
     let url = settings.url(&spec.url)?;

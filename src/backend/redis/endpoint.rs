@@ -202,7 +202,7 @@ mod tests {
             ("unix:///hunter2.sock", "Unix sockets"),
             ("redis+unix:///hunter2.sock", "Unix sockets"),
             ("rediss://host?ssl_keyfile=/hunter2", "ssl_keyfile, which names a file"),
-            ("redis://host?timeout=5&read_from=hunter2", "read_from, which distlock cannot honour"),
+            ("redis://host?timeout=5&read_from=hunter2", "read_from, which distlock does not support"),
             ("redis://host?db=hunter2", "db, which is not"),
             ("redis://host?ssl=hunter2", "ssl, which is not"),
             ("redis://user:1?hunter2=x@host", "percent-encoded"),

@@ -77,7 +77,7 @@ pub fn explain(server: &Address, error: &RedisError, rights: &str) -> Fault {
         _ if says("No such master") => refused("monitors no primary of that name; check sentinel.masterName"),
         _ if says("max number of clients") => unready("has too many clients; raise maxclients"),
         _ if says("unknown command") => refused(&format!(
-            "lacks a command out of {rights}; list Sentinels, and only those, under redis.sentinel.urls"
+            "lacks one of the commands {rights}; list Sentinels, and only those, under redis.sentinel.urls"
         )),
         Some(_) => refused("refused a command; see its log and INFO errorstats"),
         None => unintelligible(server),

@@ -87,7 +87,7 @@ impl Options {
             name if FILES.contains(&name) => {
                 return Err("names a file; remove it, and put that file in the Secret of tls.secretName");
             }
-            _ => return Err("distlock cannot honour; remove it"),
+            _ => return Err("distlock does not support; remove it"),
         }
         Ok(())
     }

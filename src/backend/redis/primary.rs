@@ -98,7 +98,9 @@ impl Topology {
         if let Some(sentinel) = &spec.sentinel {
             let listed = Endpoint::parse_all("sentinel.urls", &sentinel.urls, sentinel_password, tls)?;
             if listed.iter().any(|endpoint| endpoint.database != 0) {
-                return Err(Fault::invalid("a Sentinel has no databases; give the primary's in redis.database"));
+                return Err(Fault::invalid(
+                    "a Sentinel has no databases; give the primary's database number in redis.database",
+                ));
             }
             let login =
                 Endpoint { username: None, password: password.clone(), tls: any_tls(&listed), ..listed[0].clone() };
@@ -107,7 +109,7 @@ impl Topology {
             let listed = Endpoint::parse_all("cluster.urls", &cluster.urls, password, tls)?;
             let listed: Vec<_> = listed.into_iter().map(with_spec).collect();
             if listed.iter().any(|endpoint| endpoint.database != 0) {
-                return Err(Fault::invalid("a Cluster is used with database 0 only; remove the database number"));
+                return Err(Fault::invalid("a Redis Cluster supports only database 0; remove the database number"));
             }
             let login = Endpoint { tls: any_tls(&listed), ..listed[0].clone() };
             Ok(Self::Cluster(Cluster::new(listed, login, changes)))
@@ -220,8 +222,8 @@ impl FormatCheck {
     fn check(&self) -> Result<(), Fault> {
         if self.is_needed && self.has_seen_redisson.load(Ordering::Relaxed) {
             return Err(Fault::invalid(
-                "Redisson locks this key, and would throw instead of waiting for us; set spec.backend.redis.format \
-                 to Redisson",
+                "Redisson locks this key, and would throw an exception instead of waiting for distlock; set \
+                 spec.backend.redis.format to Redisson",
             ));
         }
         Ok(())

@@ -69,7 +69,8 @@ impl Replicas {
         let history = *self.history();
         if history.lacks_wait && history.live > 0 {
             return Some(format!(
-                "{server} has replicas but no WAIT command, so a failover can lose a grant; check fencing tokens"
+                "{server} has replicas but no WAIT command, so a failover can lose a grant; have the protected \
+                 resource check fencing tokens"
             ));
         }
         history.shortfall.filter(Shortfall::is_tolerated).map(|_| {
@@ -107,8 +108,8 @@ impl Replicas {
         history.shortfall = (confirmed < seen.live).then(|| Shortfall::following(history.shortfall, confirmed));
         if history.shortfall.is_some_and(|shortfall| !shortfall.is_tolerated()) {
             return Err(Fault::unreachable(format!(
-                "only {confirmed} of the {} replicas of {server} confirmed the grant; \
-                 it waits up to {PATIENCE_SECONDS} s for them to catch up",
+                "only {confirmed} of the {} replicas of {server} confirmed the grant; distlock waits up to \
+                 {PATIENCE_SECONDS} s for them to catch up",
                 seen.live
             )));
         }

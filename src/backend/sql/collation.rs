@@ -41,10 +41,10 @@ impl Collation {
     /// Why `key`, which was made from `id`, could be taken for the key of another ID.
     pub fn objection(&self, key: &str, id: &str) -> Option<String> {
         if self.ignores_final_spaces && key.ends_with(' ') && id.ends_with(' ') {
-            return Some("the key column ignores a final space".into());
+            return Some("the key column ignores a trailing space".into());
         }
         let alphabet = self.alphabet.as_ref()?;
         let unsure = id.chars().find(|it| !alphabet.contains(*it) && !IDEOGRAPHS.contains(it))?;
-        Some(format!("the key column ignores differences such as case or accents, so it takes no {unsure:?} in an ID"))
+        Some(format!("the key column ignores differences such as case or accents, so an ID cannot contain {unsure:?}"))
     }
 }

@@ -63,7 +63,10 @@ impl Counters {
         }
         let token = reply.first("token").and_then(|token| token.number(1)).map(FencingToken);
         token.ok_or_else(|| {
-            Fault::refused(format!("the table {:?} kept no token; look for a trigger or row policy on it", self.name))
+            Fault::refused(format!(
+                "the table {:?} did not store the fencing token; look for a trigger or row policy on it",
+                self.name
+            ))
         })
     }
 

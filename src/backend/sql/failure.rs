@@ -117,21 +117,25 @@ fn from_code(server: &str, error: &dyn DatabaseError) -> Failure {
         return Failure { cause: Cause::Disconnected, fault: unintelligible(server) };
     }
     let (cause, fault, why): (_, fn(String) -> Fault, _) = match code.as_str() {
-        "55P03" | "40001" | "40P01" | "1020" | "1205" | "1213" | "3572" => {
-            (Cause::Contended, Fault::unreachable, "has the row or its table locked for another session; end that one")
-        }
+        "55P03" | "40001" | "40P01" | "1020" | "1205" | "1213" | "3572" => (
+            Cause::Contended,
+            Fault::unreachable,
+            "has the row or its table locked for another session; end that session",
+        ),
         "23505" | "42P07" | "42710" | "1050" | "1062" => {
             (Cause::Duplicate, Fault::refused, "refused a duplicate; look for a second unique index on the lock table")
         }
         "42P01" | "42703" | "1054" | "1146" => (
             Cause::Missing,
             Fault::refused,
-            "lacks a table or column; check table and columns in the spec, and the _distlock_ tables beside that one",
+            "lacks a table or column; check table and columns in the spec, and the _distlock_ tables beside the lock \
+             table",
         ),
         "42501" | "1142" | "1143" => (
             Cause::Forbidden,
             Fault::denied,
-            "denied a right; grant the role SELECT, INSERT, UPDATE and DELETE on the lock table and the _distlock_ tables beside it",
+            "denied a privilege; grant the role SELECT, INSERT, UPDATE and DELETE on the lock table and the \
+             _distlock_ tables beside it",
         ),
         "28000" | "28P01" | "1044" | "1045" | "1130" | "1698" | "1820" | "1862" | "3118" | "3159" | "4151" => (
             Cause::Other,
@@ -141,25 +145,27 @@ fn from_code(server: &str, error: &dyn DatabaseError) -> Failure {
         "08P01" => (
             Cause::Disconnected,
             Fault::unreachable,
-            "turned the connection away, as PgBouncer does for a wrong password or database, for options in the url, a full pool or a server that is down; see its log",
+            "rejected the connection; see its log. PgBouncer does this for a wrong password or database, options in \
+             the url, a full pool or a server that is down",
         ),
         "3D000" | "3F000" | "1049" => (Cause::Other, Fault::refused, "has no such database or schema; create it"),
         "25006" | "1036" | "1290" | "1792" | "1836" | "1874" => return read_only(server),
         "22001" | "22021" | "22P05" | "1267" | "1270" | "1366" | "1406" | "3854" | "3988" => (
             Cause::Unstorable,
             Fault::refused,
-            "cannot hold this key in the column's width or character set; change either",
+            "cannot hold this key in the column's width or character set; change the key or the column",
         ),
         "22003" | "1264" | "1690" => (
             Cause::Other,
             Fault::refused,
-            "found the key, the version or the token too large for its column; make that a BIGINT",
+            "found the key, the version or the token too large for its column; make that column a BIGINT",
         ),
         "22023" => (Cause::Other, Fault::invalid, "does not know this timeZone; use a name such as Europe/Berlin"),
         "1005" | "1822" | "6125" => (
             Cause::Other,
             Fault::refused,
-            "could not create a table of ours; a lock table with no owner column must have no partitions, and an index on its whole key",
+            "could not create one of the _distlock_ tables; a lock table with no owner column must have no \
+             partitions, and must have an index on its whole key",
         ),
         "42601" | "42883" | "1064" | "1193" | "1235" | "1305" => (
             Cause::Other,
@@ -167,15 +173,17 @@ fn from_code(server: &str, error: &dyn DatabaseError) -> Failure {
             "does not understand a statement; use PostgreSQL 12, MySQL 8.0 or MariaDB 10.6, or a later version",
         ),
         "1665" => (Cause::Other, Fault::refused, "has binlog_format STATEMENT; set it to ROW or MIXED"),
-        "53300" | "1040" | "1203" | "1226" => {
-            (Cause::Other, Fault::unreachable, "has no connection to spare; raise its limit or the role's")
-        }
+        "53300" | "1040" | "1203" | "1226" => (
+            Cause::Other,
+            Fault::unreachable,
+            "has no connection to spare; raise the connection limit of the server or the role",
+        ),
         "25P03" | "57P01" | "57P02" | "57P03" | "57P05" | "1053" | "1927" | "4031" => (
             Cause::Disconnected,
             Fault::unreachable,
             "ended the connection, or is starting or stopping; if this lasts, see its log",
         ),
-        _ => (Cause::Other, Fault::refused, "refused a statement; look the code up, or see the server's log"),
+        _ => (Cause::Other, Fault::refused, "refused a statement; look up the error code, or see the server's log"),
     };
     Failure { cause, fault: fault(format!("the database at {server} {why} (error {code})")) }
 }

@@ -64,7 +64,7 @@ pub fn check_id(id_lock: &IdLock, format: Option<SqlFormat>) -> Result<(), Fault
     match spring_uuid(&name).filter(|_| format == Some(SqlFormat::SpringIntegration)) {
         Some(_) if id.contains(char::is_uppercase) => Err(refuse_id("Spring ignores the case of a UUID")),
         Some(uuid) if uuid.get_version() == Some(uuid::Version::Md5) => {
-            Err(refuse_id("to Spring, a UUID of version 3 is also the key of another name"))
+            Err(refuse_id("Spring could derive this version 3 UUID from another name too"))
         }
         _ => Ok(()),
     }

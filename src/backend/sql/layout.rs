@@ -83,7 +83,7 @@ impl Layout {
     ) -> Result<Self, Fault> {
         if relation.columns.is_empty() {
             return Err(Fault::denied(format!(
-                "the role has no right on {title}; grant SELECT, INSERT, UPDATE, DELETE"
+                "the role has no privileges on {title}; grant SELECT, INSERT, UPDATE, DELETE"
             )));
         }
         let refuse = |why: String| Fault::refused(format!("{title} {why}"));
@@ -187,7 +187,7 @@ impl Layout {
                 let fits = key.parse().is_ok_and(is_plain);
                 return (!fits).then(|| format!("the key column holds plain integers from {least} to {greatest}"));
             }
-            Kind::PaddedText if key.ends_with(' ') => return Some("a CHAR column drops its final space".into()),
+            Kind::PaddedText if key.ends_with(' ') => return Some("a CHAR column drops its trailing space".into()),
             Kind::Bytes => (key.len(), "bytes"),
             _ => (key.chars().count(), "characters"),
         };
@@ -257,14 +257,15 @@ impl Columns {
 fn find_zone(wanted: &Wanted, dialect: Dialect, catalog: &Catalog, columns: &Columns) -> Result<Zone, String> {
     let is_sent_as_wall_clock = dialect == Dialect::MySql && wanted.format.is_some();
     match (columns.expiry.as_ref().map(|expiry| expiry.kind), &wanted.zone) {
-            (Some(Kind::WallClock), None) if !catalog.is_in_utc => Err(
-                "keeps its expiry with no zone, and the server does not show that it is UTC; set spec.backend.sql.timeZone to the zone that your applications write, such as UTC or Europe/Berlin"
-                    .into(),
-            ),
-            (Some(Kind::WallClock), Some(zone)) => Ok(Zone::Named(zone.clone())),
-            (Some(Kind::Instant), Some(zone)) if is_sent_as_wall_clock => Ok(Zone::NamedAsServers(zone.clone())),
-            _ => Ok(Zone::Same),
+        (Some(Kind::WallClock), None) if !catalog.is_in_utc => {
+            Err("has an expiry column with no time zone, and the server is not known to use UTC; set \
+                 spec.backend.sql.timeZone to the zone that your applications write, such as UTC or Europe/Berlin"
+                .into())
         }
+        (Some(Kind::WallClock), Some(zone)) => Ok(Zone::Named(zone.clone())),
+        (Some(Kind::Instant), Some(zone)) if is_sent_as_wall_clock => Ok(Zone::NamedAsServers(zone.clone())),
+        _ => Ok(Zone::Same),
+    }
 }
 
 /// An error completes a sentence about the table.
@@ -276,7 +277,8 @@ fn check_fit_for_locks(wanted: &Wanted, relation: &Relation) -> Result<(), Strin
     let may_be_a_librarys = wanted.format.is_none() && relation.column(&wanted.version.name).is_none();
     match Format::recognise(relation).filter(|_| may_be_a_librarys) {
         Some(library) => Err(format!(
-            "has the columns of a lock library, which only its format can share; set spec.backend.sql.format to {library:?}"
+            "has the columns of a lock library, and can be shared only in that library's format; set \
+             spec.backend.sql.format to {library:?}"
         )),
         None => Ok(()),
     }

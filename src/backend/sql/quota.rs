@@ -116,7 +116,9 @@ impl Quota {
             Scope::Server => "in all",
         };
         Err(Fault::refused(format!(
-            "Advisory and Pessimistic locks hold their share of the server at {server}, {} of the {} connections that it allows {scope}, so this lock waits for one to be released; raise that limit, or use the recipe UniqueRow",
+            "Advisory and Pessimistic locks already use their share of the server at {server}, {} of the {} \
+             connections that it allows {scope}, so this lock waits until one is released; raise that limit, or use \
+             the recipe UniqueRow",
             limit.share(),
             limit.connections
         )))

@@ -131,9 +131,7 @@ impl<L: SessionLock> Hold for SessionHold<L> {
 
     async fn renew(&mut self) -> Result<Renewal, Fault> {
         if !self.has_had_pin && self.tenure_lock.is_held(self.lock.pool()).await {
-            return Err(Fault::unreachable(
-                "the connection that holds the key is another operator's; waiting for that one",
-            ));
+            return Err(Fault::unreachable("another operator's connection holds the key; waiting for that operator"));
         }
         Ok(self.renew_pin().await)
     }

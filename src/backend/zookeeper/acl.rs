@@ -7,8 +7,8 @@ use crate::api::stores::ZooKeeperAcl;
 
 const ROOT: &str = "/";
 
-const OPEN_TO_ANYONE: &str = "the key's nodes are open to anyone in spite of the login; close them and their parents \
-                              with setAcl, or set acl to Open if that is meant";
+const OPEN_TO_ANYONE: &str = "the key's nodes are open to anyone, although a login is set; restrict them and their \
+                              parents with setAcl, or set acl to Open if that is intended";
 
 /// The ACL for a new node at `path`. `None` if its parent is missing.
 pub async fn for_node(session: &Session, policy: ZooKeeperAcl, path: &str) -> Result<Option<Vec<Acl>>, Error> {

@@ -188,14 +188,14 @@ impl Ensemble {
             return dial::fault(server, &error);
         }
         Fault::unreachable(format!(
-            "{server} takes connections but gives no session; check that it is a client port, whether it needs tls, \
-             that its ensemble has a quorum, and its maxClientCnxns"
+            "{server} accepts connections but opens no session; check that it is a client port, whether it needs \
+             tls, that its ensemble has a quorum, and its maxClientCnxns"
         ))
     }
 }
 
 pub fn login_refused(server: &str) -> Fault {
-    Fault::denied(format!("{server} refused the login, or demands one; check username, passwordFrom and login"))
+    Fault::denied(format!("{server} refused the login, or requires one; check username, passwordFrom and login"))
 }
 
 pub fn bad_url() -> Fault {

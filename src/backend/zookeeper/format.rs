@@ -43,5 +43,8 @@ pub fn mismatch_warning(theirs: Option<ZooKeeperFormat>) -> String {
         Some(format) => format!("set format to {format:?}"),
         None => "remove format".into(),
     };
-    format!("a client of the key names its nodes in another way, so it may ignore ours and hold beside us; {advice}")
+    format!(
+        "another client of this key names its nodes differently, so it may ignore distlock's nodes and hold the lock \
+         at the same time; {advice}"
+    )
 }

@@ -27,7 +27,8 @@ use crate::{
 const RECHECK: Duration = Duration::from_secs(5);
 
 const OVERFLOW: Failure = Failure::Unfit(
-    "has run out of sequence numbers under the key, so its queue has no order; stop its contenders and delete its node",
+    "has run out of sequence numbers under the key, so its queue has no order; stop all clients of the key, and \
+     delete the key's node",
 );
 
 pub struct ZooKeeperHold {

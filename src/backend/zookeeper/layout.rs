@@ -14,7 +14,7 @@ use crate::{
     backend::{COUNTER_SUFFIX, IdLock, check_key, counted_key, counter_rule, refuse_id},
 };
 
-const PATH_RULES: &str = "with no empty, '.' or '..' step, and no control character or emoji";
+const PATH_RULES: &str = "with no empty, '.' or '..' segment, and no control character or emoji";
 
 /// The data of a parent that was made for an ID, and so may be deleted once it is empty.
 pub const TEMPORARY_PARENT: &[u8] = b"distlock";

@@ -117,8 +117,8 @@ impl Call {
             Failure::Fault(fault) => fault,
             Failure::Unfit(cause) => Fault::refused(format!("{server} {cause}")),
             Failure::Client(Error::NoAuth) => Fault::denied(format!(
-                "an ACL of {server} keeps us out; check username, passwordFrom and login, and grant cdrw on the key, \
-                 its parent and its token counter"
+                "an ACL of {server} denies access; check username, passwordFrom and login, and grant cdrw on the \
+                 key, its parent and its token counter"
             )),
             Failure::Client(Error::AuthFailed) => login_refused(server),
             Failure::Client(Error::QuotaExceeded) => {
@@ -128,10 +128,10 @@ impl Call {
                 "{server} has an ephemeral node on the key's path; use the recipe of its owner, or another key"
             )),
             Failure::Client(Error::Unimplemented) => {
-                Fault::refused(format!("{server} is too old to know our requests; upgrade it"))
+                Fault::refused(format!("{server} is too old for the requests that distlock makes; upgrade it"))
             }
             Failure::Client(Error::Throttled) => {
-                Fault::unreachable(format!("{server} is turning requests away; lighten its load"))
+                Fault::unreachable(format!("{server} is rejecting requests; reduce its load"))
             }
             Failure::Client(_) => {
                 self.doubts_session = true;

@@ -20,11 +20,12 @@ use super::{
 };
 use crate::api::{stores::ZooKeeperRecipe, timing::Lease};
 
-const UNREADABLE: &str = "we may not read a node in the key's queue, so if it is persistent and its owner dies it stays; \
-                          give every login that shares the key all rights on it, admin included";
+const UNREADABLE: &str = "distlock may not read a node in the key's queue, so it cannot remove that node if it is \
+                          persistent and its owner dies; give every login that shares the key all rights on it, admin \
+                          included";
 
 const PERSISTENT: &str =
-    "the key is a persistent node, which no session's end removes; delete it, or use a Sequential recipe";
+    "the key is a persistent node, which stays after its owner's session ends; delete it, or use a Sequential recipe";
 
 pub struct Survey {
     pub guard: Option<Guard>,

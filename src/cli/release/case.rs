@@ -70,7 +70,8 @@ impl Case {
             (Some((lock, holder)), _) | (None, [(lock, holder)]) => Ok(Self::of_holder(lock, holder, client, hints)),
             (None, []) => Err(no_such_claim(name, is_forced, &locks, &hints)),
             (None, _) => {
-                let message = format!("several namespaces hold through a claim {name}; name one as NAMESPACE/{name}");
+                let message =
+                    format!("holders in several namespaces have a claim named {name}; name one as NAMESPACE/{name}");
                 Err(Failure::new(exit::USAGE, message))
             }
         }
@@ -140,7 +141,7 @@ impl Case {
             KeepAlive::Pod => "a pod",
         };
         let force = self.hints.distlock(&format!("release {} --force", self.name));
-        let message = format!("{} belongs to {owner} that may still be at work; have it stopped with", self.name);
+        let message = format!("{} belongs to {owner} that may still be running; to stop it, run", self.name);
         Err(Failure::new(exit::USAGE, format!("{message}\n  {force}")))
     }
 
@@ -210,18 +211,22 @@ fn no_such_claim(name: &str, is_forced: bool, locks: &[DistributedLock], hints: 
         {
             let patch = hints.drop_standing_holder(&lock);
             let message = format!(
-                "{holder:?} is the standing holder of {lock:?}, which only an edit of the lock ends; do that with"
+                "{holder:?} is the standing holder of {lock:?}, set in its spec.holderPolicy.holder; to release it, \
+                 run"
             );
             return Failure::new(exit::USAGE, format!("{message}\n  {patch}"));
         }
         if lock == name {
             let status = hints.distlock(&format!("status {lock}"));
-            return Failure::new(exit::USAGE, format!("{lock:?} is a lock; name a claim, as `{status}` shows them"));
+            return Failure::new(
+                exit::USAGE,
+                format!("{lock:?} is a lock; name a claim instead, from those that `{status}` shows"),
+            );
         }
     }
     let missing = format!("there is no claim {name} in the namespace {:?}", hints.namespace);
     if is_forced {
-        Failure::new(exit::NO_SUCH_LOCK, format!("{missing}; `{}` shows who holds", hints.distlock("status")))
+        Failure::new(exit::NO_SUCH_LOCK, format!("{missing}; `{}` shows the holders", hints.distlock("status")))
     } else {
         Failure::new(
             exit::LOST,

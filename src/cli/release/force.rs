@@ -52,7 +52,7 @@ impl Release {
         }
         let next = match ledger.holders.iter().rfind(|it| it.is_active()) {
             Some(next) => format!("it is now {}", next.describe()),
-            None if ledger.waiting > Some(0) => "the next in the queue is being served".into(),
+            None if ledger.waiting > Some(0) => "the next waiter is about to get it".into(),
             None => "nobody waits for it".into(),
         };
         say(format!("{:?} no longer holds {:?}; {next}", holder.name, case.lock));
@@ -66,7 +66,7 @@ impl Release {
         let patience = self.timeout.unwrap_or(OPERATOR_PATIENCE);
         until_gone_or(case, patience, |claim| !self.assume_stopped && has_ended(claim)).await.ok_or_else(unheard)?;
         if !self.assume_stopped && case.is_written_by_hand() {
-            say(format!("{holder:?} was asked to stop; {:?} is passed on within a lease", case.lock));
+            say(format!("{holder:?} was asked to stop; {:?} is passed on within one lease duration", case.lock));
             return Ok(0);
         }
         if !self.assume_stopped {
@@ -91,7 +91,7 @@ impl Release {
         case.annotate(&[(annotation::FORCED_BY, person)]).await?;
         let is_out = |claim: &LockClaim| claim.status.is_none() || has_ended(claim);
         until_gone_or(case, self.timeout.unwrap_or(OPERATOR_PATIENCE), is_out).await.ok_or_else(unheard)?;
-        say(format!("{name} did not hold {lock:?}, and is out of its queue"));
+        say(format!("{name} did not hold {lock:?}, and has been removed from its queue"));
         Ok(0)
     }
 
@@ -132,12 +132,12 @@ fn has_ended(claim: &LockClaim) -> bool {
 
 fn not_stopped(case: &Case, holder: &str) -> Failure {
     let assume = case.hints.distlock(&format!("release {} --force --assume-stopped", case.name));
-    let message = format!("{holder:?} is not yet known to have stopped; the request stands");
+    let message = format!("{holder:?} is not yet known to have stopped; the request to stop it stays in effect");
     Failure::new(exit::BUSY, format!("{message}. If you know that it has:\n  {assume}"))
 }
 
 fn unheard() -> Failure {
-    Failure::new(exit::UNAVAILABLE, format!("{}. The request stands", Obstacle::Operator))
+    Failure::new(exit::UNAVAILABLE, format!("{}. The request stays in effect", Obstacle::Operator))
 }
 
 /// This claim, and those of earlier requests that still stand.

@@ -20,8 +20,8 @@ use crate::{
 };
 
 const EPILOGUE: &str = "\
-Without --force it exits 76 if the hold had been lost or its time was up, so that the work may not have been
-alone. It also exits 76 if the claim has been released before.
+Without --force, it exits 76 if the lock had already been lost or its time was up: another holder may have run at
+the same time as your work. It also exits 76 if the claim has been released before.
 
 Examples:
   distlock release \"$claim\"
@@ -32,19 +32,20 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
 pub struct Release {
-    /// The LockClaim's name, as `acquire` printed it or `status` shows it. For a guest of one of your locks, write NAMESPACE/CLAIM
+    /// The LockClaim's name, as `acquire` printed it or `status` shows it. If the lock is yours but the claim is in
+    /// another namespace, write NAMESPACE/CLAIM
     #[arg(value_parser = claim_in_any_namespace)]
     claim: ClaimName,
 
-    /// Have the holder stopped, and pass the lock on once it has stopped or its lease has run out
+    /// Ask the holder to stop, and pass the lock on once it has stopped or its time to stop has run out
     #[arg(long)]
     force: bool,
 
-    /// Pass the lock on at once. If the holder does still run, there will be two
+    /// Pass the lock on at once. If the holder is still running, two holders will run at the same time
     #[arg(long, requires = "force")]
     assume_stopped: bool,
 
-    /// Stop waiting for the outcome after this long; the request stands [default: as long as it should take]
+    /// Stop waiting after this long; the request stays in effect [default: as long as the release should take]
     #[arg(short = 'w', long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
 }
@@ -63,8 +64,10 @@ impl Release {
     async fn release(&self, case: &Case, client: &Client) -> Result<u8, Failure> {
         let Case { name, lock, lock_object, .. } = case;
         let lost = |why: &str| {
-            let message =
-                format!("{name} had already lost {lock:?}: {why}; check its work, which may not have been alone");
+            let message = format!(
+                "{name} had already lost {lock:?}: {why}; check its work, as another holder may have run at the same \
+                 time"
+            );
             Err(Failure::new(exit::LOST, message))
         };
         let released_already = || Err(Failure::new(exit::LOST, format!("{name} has been released already")));
@@ -116,7 +119,9 @@ impl Release {
                 None => say(format!("released {lock:?}")),
             },
             // With no operator to judge it, our own clock must.
-            None if case.holder.as_ref().is_some_and(is_overdue) => return lost("its time or its lease is up"),
+            None if case.holder.as_ref().is_some_and(is_overdue) => {
+                return lost("its time is up, or it was not renewed within the lease duration");
+            }
             None => say(format!("released {lock:?}, but it is not yet passed on: {}", Obstacle::Operator)),
         }
         Ok(0)

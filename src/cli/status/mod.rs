@@ -50,7 +50,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Status {
-    /// Show this lock's holders, queue and recent holds, and what to do about it; or list this template's IDs in use [default: list the locks]
+    /// Show this lock's holders, queue, recent holds and diagnosis. For a LockTemplate, list the IDs in use
+    /// [default: list the locks]
     #[arg(value_name = "LOCK")]
     lock: Option<LockName>,
 
@@ -58,7 +59,7 @@ pub struct Status {
     #[arg(short = 'A', long, conflicts_with = "lock")]
     all_namespaces: bool,
 
-    /// Print for programs
+    /// Print in a machine-readable format
     #[arg(short, long, value_name = "FORMAT", ignore_case = true)]
     output: Option<Format>,
 
@@ -94,7 +95,7 @@ impl Status {
             say(match &scope {
                 Scope::Named { lock, .. } => format!("no ID of the template {lock} is in use"),
                 Scope::Namespace(namespace) => {
-                    format!("the namespace {namespace:?} has no locks; -A lists those of all")
+                    format!("the namespace {namespace:?} has no locks; use -A to list the locks of all namespaces")
                 }
                 Scope::Cluster => "the cluster has no locks".into(),
             });

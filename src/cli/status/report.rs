@@ -115,7 +115,7 @@ impl Settings {
                 table: ledger.store.as_ref().and_then(|store| store.table.clone()),
                 key: ledger.key.clone(),
                 ready: ready.is_some_and(Condition::holds),
-                message: ready.map_or("the operator has not tried it yet", |ready| &ready.message).into(),
+                message: ready.map_or("the operator has not checked the store yet", |ready| &ready.message).into(),
                 guarantee: ledger.store.as_ref().map(|store| store.guarantee),
                 warning: ledger.store.as_ref().and_then(|store| store.warning.clone()),
             },

@@ -105,7 +105,7 @@ fn queue(report: &Report, now: Timestamp) -> Vec<String> {
             waiter.priority.to_string(),
             waiter.since.as_ref().map(|since| between(since.0, now)).unwrap_or_default(),
             waiter.claim.clone(),
-            if waiter.silent { "silent, so skipped".into() } else { String::new() },
+            if waiter.silent { "no heartbeat, so skipped".into() } else { String::new() },
         ]
     });
     let mut lines = table(["#", "HOLDER", "NAMESPACE", "MODE", "PRIORITY", "WAITED", "CLAIM", "NOTE"], rows);

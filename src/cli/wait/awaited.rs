@@ -111,7 +111,8 @@ impl AwaitedLock {
                 missing("this namespace has no such LockTemplate, or the operator is not answering", OPERATOR_PATIENCE)
             }
             Reading::Claim(None) => missing(
-                "there is no such lock, it does not admit this namespace, or the operator is not answering",
+                "there is no such lock, its allowedNamespaces does not select this namespace, or the operator is not \
+                 answering",
                 OPERATOR_PATIENCE,
             ),
             Reading::Claim(Some(status)) => match status.answer() {

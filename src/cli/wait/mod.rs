@@ -33,11 +33,12 @@ use crate::{
 };
 
 const EPILOGUE: &str = "\
-The pod needs the label distlock.dev/lock: NAME. This ends when the pod holds that lock and those that its annotations
-name, which it then holds until it has ended. Its service account needs the role distlock-contender in its own namespace.
+The pod needs the label distlock.dev/lock: NAME. This command exits once the pod holds that lock, and any others that
+its annotations name. The pod keeps them until it ends. Its service account needs the role distlock-contender in the
+pod's namespace.
 
-Read the token with --token-file. If the pod's spec names the annotation distlock.dev/fencing-token instead, this ends
-2 s after the grant, so that the kubelet has seen the token.
+Use --token-file to get the fencing token. If the pod reads the annotation distlock.dev/fencing-token instead, this
+command waits 2 s more after the grant, so that the kubelet has seen the token.
 
 Example, as an init container's command, with an emptyDir at /lock:
   distlock wait migrate --timeout 10m --token-file /lock/token";
@@ -54,7 +55,7 @@ const KUBELET_LAG: Duration = Duration::from_secs(2);
 #[derive(Args)]
 #[command(after_help = EPILOGUE)]
 pub struct Wait {
-    /// The value of the pod's label, or that lock in full, as NAMESPACE/NAME or with :ID
+    /// The lock in the pod's label distlock.dev/lock: just its NAME, or in full as [NAMESPACE/]NAME[:ID]
     #[arg(value_name = "LOCK")]
     lock: LockName,
 
@@ -110,7 +111,7 @@ impl Wait {
             Failure::new(exit::USAGE, format!("the pod {name} {has}, so it would wait for ever; {way_out}"))
         };
         let locks = pod::locks(&pod.metadata)
-            .map_err(|error| would_wait_for_ever("names its locks wrongly", &error.to_string()))?;
+            .map_err(|error| would_wait_for_ever("does not name its locks correctly", &error.to_string()))?;
         let add_label = format!("put the label `{LABEL}: {}` in its template", self.lock.name);
         let Some(PodLock { name: labelled, .. }) = locks.iter().find(|lock| lock.named_by == NamedBy::Label) else {
             return Err(would_wait_for_ever("has no lock label", &add_label));
@@ -119,7 +120,7 @@ impl Wait {
         if is_just_the_label || self.lock.resolve(&namespace) == labelled.resolve(&namespace) {
             return Ok(locks);
         }
-        let way_out = if self.lock.name == labelled.name { "name that one here" } else { &add_label };
+        let way_out = if self.lock.name == labelled.name { "pass that name to `distlock wait`" } else { &add_label };
         Err(would_wait_for_ever(&format!("is labelled for the lock {:?}", labelled.to_string()), way_out))
     }
 
@@ -142,7 +143,10 @@ impl Waiter<'_> {
         let client = cluster.connect().await.map_err(|failure| not_in_pod(&failure.message))?;
         let (namespace, name, uid) = self.identify(&client).await?;
         if cluster.namespace.as_ref().is_some_and(|named| *named != namespace) {
-            let way_out = format!("drop --namespace, and name another with the annotation {}", annotation::NAMESPACE);
+            let way_out = format!(
+                "remove --namespace; for a lock in another namespace, use the annotation {}",
+                annotation::NAMESPACE
+            );
             return Err(Failure::new(exit::USAGE, format!("this pod is in the namespace {namespace}; {way_out}")));
         }
         let pods: Api<Pod> = Api::namespaced(client.clone(), &namespace);
@@ -196,7 +200,10 @@ impl Waiter<'_> {
     }
 
     fn run_on_without_lock(&self) -> Duration {
-        say(format!("this pod has had its turn at {:?}, and runs on without it", self.arguments.lock.to_string()));
+        say(format!(
+            "this pod has already held and released {:?}, and keeps running without it",
+            self.arguments.lock.to_string()
+        ));
         Duration::ZERO
     }
 
@@ -275,7 +282,7 @@ impl Waiter<'_> {
 fn has_had_its_turn(pod: &Pod, uid: &String) -> Result<bool, Failure> {
     if pod.uid().as_ref() != Some(uid) {
         let name = pod.name_any();
-        let message = format!("the pod {name} has been replaced by another, which waits for itself; see its log");
+        let message = format!("the pod {name} has been replaced by a new pod of that name; see the new pod's log");
         return Err(Failure::new(exit::USAGE, message));
     }
     Ok(pod.annotations().get(annotation::RELEASED) == Some(uid))

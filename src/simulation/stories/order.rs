@@ -183,5 +183,5 @@ fn holders_with_long_names_stop_short_of_what_etcd_stores_and_the_status_says_so
     let ledger = world.ledger();
     let stored_size = serde_json::to_string(ledger).unwrap().replace('<', "\\u003c").len();
     assert!(stored_size < 1 << 20 && ledger.waiting > Some(0) && ledger.holders.len() > 300);
-    assert!(Condition::find(&ledger.conditions, ACQUIRED).unwrap().message.contains("no more are let in"));
+    assert!(Condition::find(&ledger.conditions, ACQUIRED).unwrap().message.contains("no more are admitted"));
 }

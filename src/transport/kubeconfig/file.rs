@@ -135,7 +135,8 @@ impl Entry {
             fields.get_mut(nested).into_iter().for_each(drop_unset);
         }
         let decoded = Option::<T>::deserialize(&fields).map(Option::unwrap_or_default);
-        decoded.map_err(|_| invalid(&self.file, &format!("a field of the {kind} {name:?} has a wrong kind of value")))
+        decoded
+            .map_err(|_| invalid(&self.file, &format!("a field of the {kind} {name:?} has a value of the wrong type")))
     }
 
     /// A relative path starts at the file that holds it. Its `..` is removed as text, with no regard to links.

@@ -33,7 +33,7 @@ impl Pod {
         let Self { host, port } = self;
         let url =
             if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
-        let invalid = |_| ConnectError(format!("KUBERNETES_SERVICE_HOST and _PORT make no valid address: {url}"));
+        let invalid = |_| ConnectError(format!("KUBERNETES_SERVICE_HOST and _PORT do not form a valid address: {url}"));
         let mut config = Config::new(url.parse().map_err(invalid)?);
         config.root_cert_file = Some(Path::new(ACCOUNT).join("ca.crt")).filter(|path| path.exists());
         config.auth_info.token_file = Some(format!("{ACCOUNT}/token"));

@@ -55,6 +55,6 @@ fn plugin(plugin: &ExecConfig) -> Result<(), &'static str> {
             Err("has a credential plugin without exec.interactiveMode; set it to Never, IfAvailable or Always")
         }
         Some(PLUGIN_V1 | PLUGIN_V1BETA1) => Ok(()),
-        _ => Err("needs client.authentication.k8s.io/v1 or v1beta1 as exec.apiVersion; write the kubeconfig anew"),
+        _ => Err("needs client.authentication.k8s.io/v1 or v1beta1 as exec.apiVersion; generate the kubeconfig again"),
     }
 }

@@ -140,5 +140,5 @@ fn has_passed(time: Option<Timestamp>) -> bool {
 }
 
 fn too_slow() -> ConnectError {
-    ConnectError::new("the login has run out, and the credential plugin or OIDC issuer is slow to renew it")
+    ConnectError::new("the login has expired, and the credential plugin or OIDC issuer is slow to renew it")
 }

@@ -43,7 +43,9 @@ impl Oidc {
     pub fn new(provider: &AuthProviderConfig, origin: Option<Origin>) -> Result<Self, ConnectError> {
         if provider.name != "oidc" {
             let name = &provider.name;
-            return Err(ConnectError(format!("kubectl has no auth-provider {name:?} any more; use an exec plugin")));
+            return Err(ConnectError(format!(
+                "kubectl no longer supports the auth-provider {name:?}; use an exec plugin"
+            )));
         }
         let settings = Settings(provider.config.clone());
         settings.require(ISSUER)?;

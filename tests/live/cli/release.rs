@@ -45,7 +45,7 @@ fn a_second_release_says_that_it_is_one() {
     site.lock("lingering", json!({"holderPolicy": {"minHoldSeconds": 600}}));
     let release_again = |claim: &str| {
         let second = site.expect(&format!("release {claim}"), 76, "has been released already");
-        assert!(!second.stderr().contains("alone"), "{}", second.stderr());
+        assert!(!second.stderr().contains("another holder may have run"), "{}", second.stderr());
     };
     for lock in ["a", "lingering"] {
         let claim = site.expect(&format!("acquire {lock} --ttl 10m"), 0, "holding").stdout();
@@ -72,7 +72,7 @@ fn force_stops_the_holder_before_the_next_starts() {
     let mut next = site.run(&["a"], &format!("! kill -0 {pid}"));
     site.until("a", |status| status.waiting == Some(2));
     let waiter = site.must("get dclaim --field-selector=spec.holder=unwanted --output=name");
-    site.expect(&format!("release {waiter} --force"), 0, "out of its queue");
+    site.expect(&format!("release {waiter} --force"), 0, "removed from its queue");
     unwanted.assert_exits(75);
 
     let claim = site.claim_of_holder("a");

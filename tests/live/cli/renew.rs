@@ -20,7 +20,7 @@ fn a_renewal_replaces_the_time_that_was_left() {
 
     site.expect(&format!("renew {claim} --ttl 3"), 0, "for 3s more");
     assert_eq!(site.until("a", |status| status.holders.is_empty()).history[0].outcome, "TtlExpired");
-    site.expect(&format!("renew {claim} --ttl 10m"), 76, "holds no longer");
+    site.expect(&format!("renew {claim} --ttl 10m"), 76, "no longer holds the lock");
     assert!(site.status("a").holders.is_empty());
 }
 

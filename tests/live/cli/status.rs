@@ -98,7 +98,7 @@ fn it_tells_no_operator_from_a_store_that_is_down_and_a_key_held_elsewhere() {
     let (site, store) = (Site::without_operator(&CLUSTER), Proxy::start(CLUSTER.port()).unwrap());
     store.set(Mode::Refuse);
     site.lock("down", json!({"backend": {"redis": {"url": format!("redis://127.0.0.1:{}", store.port())}}}));
-    site.paste(&site.assert_diagnosis("down", "NoOperator", "none has looked")[0]);
+    site.paste(&site.assert_diagnosis("down", "NoOperator", "it has no status yet")[0]);
 
     site.start_operator(|_| {});
     site.until_reason("down", READY, "StoreUnreachable");
@@ -113,7 +113,7 @@ fn it_tells_no_operator_from_a_store_that_is_down_and_a_key_held_elsewhere() {
 
     site.operator().signal(Signal::SIGTERM).unwrap();
     site.operator().wait().unwrap();
-    site.assert_diagnosis("a", "NoOperator", "leader's Lease");
+    site.assert_diagnosis("a", "NoOperator", "Lease for leader election");
 }
 
 #[apply(live)]

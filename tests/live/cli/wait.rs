@@ -50,7 +50,7 @@ fn it_ends_when_its_pod_holds_and_refuses_to_wait_in_vain() {
 
     site.must(&format!("annotate pod labelled {}={}", annotation::RELEASED, pod.uid().unwrap()));
     site.until("a", |status| status.holders.is_empty());
-    site.expect(&format!("wait a {labelled}"), 0, "has had its turn");
+    site.expect(&format!("wait a {labelled}"), 0, "has already held and released");
 }
 
 #[apply(live)]

@@ -80,7 +80,7 @@ fn an_id_or_a_template_that_cannot_work_is_refused() {
     for (spec, words) in [
         (json!({"backend": backend, "key": "/exports"}), "must contain $(ID)"),
         (json!({"key": "a-$(ID)"}), "remove key"),
-        (json!({"holderPolicy": {"holder": "me"}}), "no standing holder"),
+        (json!({"holderPolicy": {"holder": "me"}}), "cannot have a standing holder"),
     ] {
         let error = site.try_apply::<LockTemplate>("exports", json!({"spec": spec})).unwrap_err();
         assert!(error.contains(words), "{error}");

@@ -48,7 +48,7 @@ fn flushall_in_mid_hold_gives_no_overlap_and_no_lower_token() {
 
     redis.query::<()>(&["FLUSHALL"]);
     holder.assert_exits(76);
-    assert!(holder.stderr().contains("no longer shows our key"), "{}", holder.stderr());
+    assert!(holder.stderr().contains("key is gone from the store, or has another owner"), "{}", holder.stderr());
     next.assert_exits(0);
     assert!(next.token() > holder.token());
 }

@@ -164,7 +164,7 @@ fn a_quota_and_a_namespace_that_is_going_are_not_blamed_on_rbac() {
 fn a_nested_command_that_the_hold_does_not_cover_is_refused() {
     let site = site(30);
     let nested = |outer: &[&str], inner: &str| site.run(outer, &format!("{DISTLOCK} -n {} {inner}", site.namespace));
-    assert_refused(nested(&["a", "-s"], "run a -- echo ran"), 2, "only shares");
+    assert_refused(nested(&["a", "-s"], "run a -- echo ran"), 2, "only in shared mode");
     assert_refused(nested(&["a"], "run a --once v1 -- echo ran"), 2, "--once");
     assert_refused(nested(&["a"], "acquire a --ttl 1"), 2, "enclosing");
     nested(&["a", "-s"], "run a -s -- sh -c 'exit 3'").assert_exits(3);

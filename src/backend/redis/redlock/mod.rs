@@ -108,7 +108,7 @@ impl Hold for RedlockHold {
             Standing::Taken { .. } => (Occupant::Other, settings),
             Standing::Unproven => {
                 let warning = "Redlock servers have restarted and may have forgotten a holder, so the key counts as \
-                               taken for one lease; restart them at least a lease apart";
+                               taken for one lease duration; restart them at least one lease duration apart";
                 (Occupant::Other, Some(warning.into()))
             }
         };
@@ -226,7 +226,7 @@ impl RedlockHold {
         let valid_for = lease - lease / 100 - Duration::from_millis(2);
         if began.elapsed() >= valid_for {
             return Err(Fault::unreachable(
-                "the Redlock servers took a whole lease to answer; raise leaseDurationSeconds",
+                "the Redlock servers took a whole lease duration to answer; raise leaseDurationSeconds",
             ));
         }
         self.observe(&vote.tally).forgive_before(began);
@@ -263,7 +263,8 @@ impl RedlockHold {
         let hides_restarts = |server: &Arc<Server>| {
             server.line.greeting().filter(|greeting| greeting.run_id.is_none()).map(|_| {
                 format!(
-                    "{} shows no run_id, so its restarts go unnoticed; restart servers a lease apart",
+                    "{} shows no run_id, so its restarts go unnoticed; restart servers at least one lease duration \
+                     apart",
                     server.address
                 )
             })

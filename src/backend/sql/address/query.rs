@@ -103,7 +103,9 @@ impl Query {
             ("options", _) if is_postgres => self.server_options = Some(value.into()),
             ("targetsessionattrs", "any" | "read-write" | "primary") => {}
             ("targetservertype", "any" | "primary" | "master" | "preferprimary") => {}
-            ("targetsessionattrs" | "targetservertype", _) => return Err("a lock needs the primary; ask for that"),
+            ("targetsessionattrs" | "targetservertype", _) => {
+                return Err("a lock needs the primary server; ask for the primary, or remove the option");
+            }
             ("host" | "hostaddr" | "port" | "socket" | "unixsocket", _) => {
                 return Err("the server must be named before the database, and cannot be a socket; remove it");
             }

@@ -86,7 +86,9 @@ impl Name {
             None => plain(&key.text).map(Self::Number),
         };
         match name {
-            Some(name) if name == Self::Pair(quota::MARKER.0, quota::MARKER.1) => Err("distlock uses that pair itself"),
+            Some(name) if name == Self::Pair(quota::MARKER.0, quota::MARKER.1) => {
+                Err("distlock reserves that pair of numbers for itself")
+            }
             Some(name) => Ok(name),
             None => Err(
                 "in PostgreSQL it is one signed 64-bit integer, or two 32-bit ones with a comma, with no leading zero",
@@ -99,11 +101,11 @@ impl Name {
             return Err("in MySQL it has at most 64 characters, and no NUL");
         }
         if key.text.to_lowercase().starts_with(RESERVED_PREFIX) {
-            return Err("distlock uses the names that start with distlock: itself");
+            return Err("distlock reserves the names that start with distlock: for itself");
         }
         // MySQL turns a name into lower case, in a character set of three bytes.
         if key.id().is_some_and(|id| id != id.to_lowercase() || id.chars().any(|it| it.len_utf8() > 3)) {
-            return Err("MySQL keeps neither capital letters nor emoji in a lock's name");
+            return Err("MySQL does not preserve capital letters or emoji in a lock's name");
         }
         Ok(Self::Text(key.text.clone()))
     }

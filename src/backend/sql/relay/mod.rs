@@ -30,8 +30,9 @@ use crate::backend::dial::{self, Stream};
 /// Far more than any message of a login.
 const MAX_MESSAGE_BYTES: usize = 1 << 16;
 
-const RESTS_ON_CACHE: &str = "the server takes this login from its cache, and after it restarts will ask for the password \
-                              itself, which an unverified server is not given; set tls, or sslmode in the url";
+const RESTS_ON_CACHE: &str = "this login works only while the server has it cached: after a restart the server will \
+                              ask for the password itself, which distlock does not send to an unverified server; set \
+                              tls, or sslmode in the url";
 
 pub struct Relay {
     server: dial::Address,
@@ -43,11 +44,14 @@ pub struct Relay {
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "asks for the password itself, but is not verified; put its CA in tls, or for a public CA add sslmode=verify-full to the url. With sslmode=require or disable, whoever answers gets the password"
+        "asks for the password itself, but its identity is not verified; put its CA in tls, or for a public CA add \
+         sslmode=verify-full to the url. With sslmode=require or disable, whoever answers gets the password"
     )]
     PasswordWithheld,
     #[error(
-        "did not log us in by SCRAM with channel binding, which the url's channel_binding=require asks for; give the role a scram-sha-256 password and reach the server with no proxy that ends TLS, or replace the option with sslmode=verify-full"
+        "did not use SCRAM with channel binding, which the url's channel_binding=require asks for; give the role a \
+         scram-sha-256 password and connect without a proxy that terminates TLS, or replace the option with \
+         sslmode=verify-full"
     )]
     ChannelNotBound,
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 const ENDLESS: &str =
-    "the key's row has no expiry, so it is waited for until it is deleted; delete it if its owner is gone";
+    "the key's row has no expiry, so distlock waits until it is deleted; delete it if its owner is gone";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -54,7 +54,8 @@ impl Row {
         let Some(row) = reply.first("row") else { return self.layout.check_insert().map(|()| State::Absent) };
         let (is_exact, is_ours, is_free) = (row.flag(1), row.flag(2), row.flag(3));
         if !(is_exact || is_free && replaces_rows) {
-            let why = "the key column's collation takes it for another row's key, which differs in case, accents or final spaces";
+            let why = "the key column's collation treats it as equal to another row's key, which differs in case, \
+                       accents or trailing spaces";
             return Err(self.lock_key.refuse(&self.layout.title, why));
         }
         Ok(if is_ours {

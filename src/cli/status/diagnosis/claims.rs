@@ -57,7 +57,8 @@ impl Case<'_> {
             (reason::INVALID_ID | reason::INVALID_SPEC, _) => Reason::Misconfigured,
             (reason::WAITING, Some(fault)) => Reason::of_fault(fault),
             (reason::WAITING, None) if self.subject.ledger.holders.is_empty() => {
-                let message = "no holder is in this namespace; those who may read the lock can see why its claims wait";
+                let message = "no holder is in this namespace; someone who may read the lock can see why these \
+                               claims are waiting";
                 return Some(Finding::new(Reason::Waiting, message));
             }
             _ => return None,

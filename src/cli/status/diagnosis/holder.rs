@@ -20,14 +20,14 @@ impl Case<'_> {
         let awaited = self.deadlocks.get(holder.claim_uid.as_deref().filter(|_| holder.is_active())?)?;
         let awaited = awaited.relative_to(&self.hints.namespace);
         let message = format!(
-            "{:?} holds the lock while it waits for {:?}, whose holders can never end, as nested runs wait for each other. \
+            "{:?} holds this lock and waits for {:?}, whose holders can never finish: nested runs are deadlocked. \
              Take such locks in one `run`, with --also",
             holder.name,
             awaited.to_string(),
         );
         let finding = Finding::new(Reason::Deadlock, message)
-            .then("see the other side", self.hints.status(&awaited))
-            .then("stop this side", self.release(holder, " --force"));
+            .then("see the other lock", self.hints.status(&awaited))
+            .then("stop this holder", self.release(holder, " --force"));
         Some(finding)
     }
 
@@ -40,7 +40,7 @@ impl Case<'_> {
             Some(ready) if ready.status == "True" => return None,
             Some(_) => "is not ready",
             None if deadline.is_some_and(|it| self.evidence.is_well_past(it.0)) => {
-                "has not confirmed its deletion in time"
+                "has not confirmed the pod's deletion in time"
             }
             None => return None,
         };
@@ -48,17 +48,20 @@ impl Case<'_> {
         let finding = Finding::new(Reason::NodeUnreachable, message)
             .then("look at the node", self.hints.kubectl_anywhere(&format!("describe node {node}")))
             .then(
-                "delete the pod, and pass the lock on after its grace period and a lease",
+                "delete the pod, and pass the lock on after its grace period plus one lease duration",
                 self.release(holder, " --force"),
             )
-            .then("or at once, if you know that the node is off", self.release(holder, " --force --assume-stopped"));
+            .then(
+                "or pass it on at once, if you know that the node is off",
+                self.release(holder, " --force --assume-stopped"),
+            );
         Some(finding)
     }
 
     fn at_work(&self, holder: &Holder) -> Finding {
         if let Some(why) = &holder.stopping {
             let (why, longest) = (reason::explain(why), span(holder.time_to_stop()));
-            let message = format!("{:?} was asked to stop, as {why}. It has up to {longest} to do so", holder.name);
+            let message = format!("{:?} was asked to stop: {why}. It has up to {longest} to do so", holder.name);
             return Finding::new(Reason::Stopping, message)
                 .then("if you know that it has stopped", self.release(holder, " --force --assume-stopped"));
         }
@@ -69,9 +72,9 @@ impl Case<'_> {
             }
             // It may be a freeze, which those whom it keeps out are not to lift.
             HolderKind::Manual if self.is_own(holder) => finding
-                .then("for its owner, when it is no longer needed; this records who did it", self.release(holder, "")),
+                .then("if this hold is yours and no longer needed (your name is recorded)", self.release(holder, "")),
             HolderKind::Standing => {
-                finding.then("for its owner, when it is no longer needed", self.release(holder, ""))
+                finding.then("if this hold is yours and no longer needed", self.release(holder, ""))
             }
             _ => finding.then("to stop it and pass the lock on", self.release(holder, " --force")),
         }

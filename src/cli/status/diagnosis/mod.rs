@@ -98,8 +98,9 @@ impl Case<'_> {
     fn unheld(&self) -> Finding {
         match &self.subject.sight {
             Sight::Hidden { seen_from } => {
-                let message =
-                    format!("you may not read the lock, and the namespace {seen_from} has no answered claim on it");
+                let message = format!(
+                    "you may not read the lock, and no claim on it in the namespace {seen_from} has a status to show"
+                );
                 Finding::new(Reason::Unknown, message)
             }
             Sight::Read(_) | Sight::Absent => Finding::new(Reason::Free, "nobody holds the lock"),
@@ -116,15 +117,15 @@ impl Case<'_> {
 
         // An operator that waits for a failing store is slow to answer, and renews nothing.
         let sign = if ledger.conditions.is_empty() {
-            "none has looked at this lock yet"
+            "it has no status yet"
         } else if is_behind && last_edit(lock).is_none_or(|edited| self.evidence.is_well_past(edited)) {
-            "none has seen the last edit of this lock"
+            "its last edit has not been processed"
         } else if is_ready && has_run_out {
-            "a hold has run out, and was neither renewed nor cleared"
+            "a hold has expired, and was neither renewed nor cleared"
         } else if is_ready && let Some(finding) = self.unanswered() {
             return Some(finding);
         } else if !elections.is_empty() && !has_leader {
-            "none renews the leader's Lease"
+            "the Kubernetes Lease for leader election is not being renewed"
         } else {
             return None;
         };
@@ -138,9 +139,10 @@ impl Case<'_> {
     }
 
     fn operator_is_away(&self, sign: &str) -> Finding {
-        let message = format!("no operator is at work here: {sign}. Nothing is granted, and this status may be stale");
+        let message =
+            format!("no operator is serving this lock: {sign}. Nothing is granted, and this status may be out of date");
         let find = self.hints.kubectl_anywhere("get pods -A -l app.kubernetes.io/name=distlock");
-        Finding::new(Reason::NoOperator, message).then("check that it runs, and watches this namespace", find)
+        Finding::new(Reason::NoOperator, message).then("check that the operator runs, and watches this namespace", find)
     }
 
     fn not_ready(&self) -> Option<Finding> {
@@ -148,19 +150,19 @@ impl Case<'_> {
         let edit = self.hints.kubectl(&format!("edit {}", self.spec_owner()));
         Some(if Reason::of_fault(&ready.reason) == Reason::Misconfigured {
             Finding::new(Reason::Misconfigured, format!("the store cannot be used: {}", ready.message))
-                .then("mend the spec, or the Secret that it names", edit)
+                .then("fix the spec, or the Secret that it names", edit)
         } else {
-            let message = format!("{}. Nothing is granted until that is mended", ready.message);
+            let message = format!("{}. Nothing is granted until that is fixed", ready.message);
             let backend = self.hints.kubectl(&format!("get {} -o jsonpath='{{.spec.backend}}'", self.spec_owner()));
             Finding::new(Reason::StoreDown, message)
-                .then("see which store to mend; the lock then recovers by itself", backend)
+                .then("see which store to fix; the lock then recovers by itself", backend)
                 .then("or, if it has moved, give its new address", edit)
         })
     }
 
     fn deleting(&self, lock: &DistributedLock) -> Option<Finding> {
         lock.metadata.deletion_timestamp.as_ref()?;
-        let message = "the lock is being deleted: it grants nothing, and goes once its holders have ended";
+        let message = "the lock is being deleted: it grants nothing new, and disappears once its holders have finished";
         let wait = self.hints.kubectl(&format!("wait dlock/{} --for=delete", lock.name_any()));
         Some(Finding::new(Reason::Deleting, message).then("wait for that", wait))
     }
@@ -169,13 +171,16 @@ impl Case<'_> {
         let acquired = self.condition(ACQUIRED)?;
         if acquired.reason == reason::MAX_HOLD_EXCEEDED {
             let patch = self.hints.drop_standing_holder(&lock.name_any());
-            return Some(Finding::new(Reason::MaxHoldExceeded, &acquired.message).then("remove it", patch));
+            return Some(
+                Finding::new(Reason::MaxHoldExceeded, &acquired.message).then("remove the standing holder", patch),
+            );
         }
         let key = self.subject.ledger.key.as_deref().filter(|_| acquired.reason == reason::HELD_ELSEWHERE)?;
         let message = format!("{key:?} must be released elsewhere: {}", acquired.message);
         let finding = Finding::new(Reason::HeldElsewhere, message);
         Some(if lock.spec.backend.kubernetes.is_some() {
-            finding.then("see who holds the Lease", self.hints.kubectl(&format!("get lease {}", quoted(key))))
+            finding
+                .then("see who holds the Kubernetes Lease", self.hints.kubectl(&format!("get lease {}", quoted(key))))
         } else {
             let elsewhere = Hints { cluster_flags: " --context OTHER".into(), namespace: self.hints.namespace.clone() };
             finding.then(

@@ -75,8 +75,8 @@ impl Case<'_> {
             return None;
         }
         let message = format!(
-            "the container {work} of the pod {} has ended, but the pod keeps the lock while {} runs on. If that is a \
-             sidecar, give the pod's template the annotation {}: Container/{work}",
+            "the container {work} of the pod {} has ended, but the pod keeps the lock while {} is still running. If \
+             that is a sidecar, give the pod's template the annotation {}: Container/{work}",
             pod.name_any(),
             running.join(" and "),
             annotation::UNTIL,

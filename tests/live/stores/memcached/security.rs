@@ -55,7 +55,7 @@ fn tls_and_the_login_are_checked() {
 
     let anonymous = json!({"memcached": {"url": memcached.url()}});
     let only_tls = Secrets { tls: good.clone(), ..Secrets::default() };
-    assert_eq!(refusal(anonymous, only_tls, "demands a login"), FaultKind::AccessDenied);
+    assert_eq!(refusal(anonymous, only_tls, "requires a login"), FaultKind::AccessDenied);
     for (secrets, cause) in [
         (secrets("hunter4", good.clone()), "refused the login"),
         (secrets("hunter2", tls(&other, Some(&ours))), "not trusted"),

@@ -53,8 +53,8 @@ fn a_session_that_has_the_lock_excludes_us_and_we_exclude_it(engine: Engine) {
         ours.release().unwrap();
     }
     for (key, words) in engine.pick(
-        [("orders", "64-bit integer"), ("1684632436,1819239275", "distlock uses")],
-        [(&"k".repeat(65), "64 characters"), ("distlock:server:0", "distlock uses")],
+        [("orders", "64-bit integer"), ("1684632436,1819239275", "distlock reserves")],
+        [(&"k".repeat(65), "64 characters"), ("distlock:server:0", "distlock reserves")],
     ) {
         assert_fault(probe(&database, key).inspect(), StoreRefused, words);
         assert_fault(probe(&database, key).acquire(), StoreRefused, words);

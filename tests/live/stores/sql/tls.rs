@@ -121,7 +121,7 @@ fn mysql_gets_a_password_in_clear_only_when_verified_or_by_sslmode() {
         assert_eq!(inspect(&url, verifying()).unwrap().warning, None);
     }
     let from_cache = inspect(&url, Secrets::default()).unwrap();
-    assert!(from_cache.warning.unwrap().contains("after it restarts"));
+    assert!(from_cache.warning.unwrap().contains("after a restart"));
 }
 
 #[apply(live)]
