@@ -30,6 +30,9 @@ impl<Subject: Eq + Hash> InFlight<Subject> {
 
     pub fn handle_time(&mut self, now: Instant) {
         self.0.retain(|_, state| state.retry_at().is_none_or(|retry_at| now < retry_at));
+        if self.0.is_empty() {
+            self.0.shrink_to_fit();
+        }
     }
 
     pub fn is_free(&self, subject: &Subject) -> bool {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tokio::sync::mpsc;
+use futures::channel::mpsc;
 
 use super::names::ObjectName;
 use crate::{arbiter::Event, reconciler::Input};
 
-/// Boxed, as a channel keeps room for 32 and there is one for each lock.
-pub type Inbox = mpsc::UnboundedReceiver<Box<Input>>;
+/// There is one for each lock, and an empty channel of Tokio's would take five times the memory.
+pub type Inbox = mpsc::UnboundedReceiver<Input>;
 
 #[derive(Default)]
 pub struct Inboxes {
@@ -19,7 +19,7 @@ pub struct Inboxes {
 }
 
 struct Recipient {
-    sender: mpsc::UnboundedSender<Box<Input>>,
+    sender: mpsc::UnboundedSender<Input>,
     /// The template from which the lock is made, or would be.
     template: Option<String>,
     /// The other namespaces from which it has been asked for.
@@ -87,7 +87,7 @@ impl Inboxes {
 
     /// Takes the inbox of a worker that had nothing left to do. Something may have come since.
     pub fn take_back(&mut self, name: ObjectName, inbox: Inbox) {
-        if inbox.is_empty() {
+        if self.recipients.get(&name).is_none_or(|recipient| recipient.sender.is_empty()) {
             self.recipients.remove(&name);
         } else {
             self.unserved.push((name, inbox));
@@ -96,7 +96,7 @@ impl Inboxes {
 
     fn recipient(&mut self, name: ObjectName) -> &mut Recipient {
         self.recipients.entry(name).or_insert_with_key(|name| {
-            let (sender, inbox) = mpsc::unbounded_channel();
+            let (sender, inbox) = mpsc::unbounded();
             self.unserved.push((name.clone(), inbox));
             Recipient { sender, template: None, guests: BTreeSet::new() }
         })
@@ -105,7 +105,7 @@ impl Inboxes {
 
 impl Recipient {
     fn send(&self, input: Input) {
-        _ = self.sender.send(input.into());
+        _ = self.sender.unbounded_send(input);
     }
 }
 

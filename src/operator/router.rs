@@ -100,7 +100,8 @@ impl Router {
             watcher::Event::Init => self.lists(scope).claims.clear(),
             watcher::Event::InitApply(claim) => {
                 let (name, claim) = self.place_claim(&claim);
-                self.lists(scope).claims.entry(name).or_default().push(claim);
+                // A vector would otherwise begin with room for four, and most locks have one.
+                self.lists(scope).claims.entry(name).or_insert_with(|| Vec::with_capacity(1)).push(claim);
             }
             watcher::Event::InitDone => {
                 let listed = mem::take(&mut self.lists(scope).claims);

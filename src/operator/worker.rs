@@ -76,7 +76,7 @@ impl Worker {
                 return self.release_unused_key().await;
             }
             tokio::select! {
-                Some(input) = inbox.recv() => self.reconciler.handle_input(*input, Instant::now()),
+                Some(input) = inbox.next() => self.reconciler.handle_input(input, Instant::now()),
                 Some(finished) = self.api_calls.next() => self.handle_finished(finished),
                 news = self.store.news() => self.handle_store_news(news),
                 event = self.container_watches.news() => self.reconciler.handle_input(Input::Arbiter(event), Instant::now()),
@@ -93,7 +93,7 @@ impl Worker {
             self.handle_finished(finished);
         }
         while let Ok(input) = inbox.try_recv() {
-            self.reconciler.handle_input(*input, Instant::now());
+            self.reconciler.handle_input(input, Instant::now());
         }
     }
 

@@ -14,7 +14,7 @@ const LINGER: Duration = Duration::from_secs(10);
 pub struct TemplateController {
     /// The namespace of the template and of its locks.
     host: String,
-    template: Reading<Option<LockTemplateSpec>>,
+    template: Reading<Option<Box<LockTemplateSpec>>>,
     in_flight: InFlight<()>,
     /// The API server refused the last call.
     is_refused: bool,
@@ -59,7 +59,7 @@ impl TemplateController {
         self.is_refused = matches!(reply, TemplateReply::Refused);
         self.in_flight.succeed(&());
         match reply {
-            TemplateReply::Template(template) => self.template.handle_read(template.map(|it| *it), began),
+            TemplateReply::Template(template) => self.template.handle_read(template, began),
             TemplateReply::Lock(lock) => return Some(Event::LockRead { lock, began }),
             TemplateReply::Refused | TemplateReply::Unanswered => self.in_flight.fail((), now),
         }

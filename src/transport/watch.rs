@@ -20,7 +20,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{ApiError, CALL_DEADLINE, RETRY_INTERVAL, call, call_within, parse_version};
 
 const SILENCE: Duration = Duration::from_secs(1);
-const PAGE: u32 = 500;
+/// A page is decoded whole, so its size sets the memory that a restart takes.
+const PAGE: u32 = 250;
 const GONE: u16 = 410;
 const VERSION_TOO_LARGE: &str = "ResourceVersionTooLarge";
 
@@ -156,6 +157,7 @@ impl<K: Watchable> Watch<K> {
             if let Some(event) = self.listed.pop_front() {
                 return Ok(event);
             }
+            self.listed.shrink_to_fit();
             let Some(version) = &self.version else {
                 self.list_page().await?;
                 continue;

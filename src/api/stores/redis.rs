@@ -27,7 +27,7 @@ pub struct RedisBackend {
 
     /// Find the primary through Sentinel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sentinel: Option<RedisSentinel>,
+    pub sentinel: Option<Box<RedisSentinel>>,
 
     /// A Redis Cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
