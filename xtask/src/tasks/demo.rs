@@ -38,7 +38,7 @@ pub fn run(keep: bool) -> Result<()> {
     if keep {
         return demo.stay_up(&operator);
     }
-    heading("Done. To try it yourself, run: cargo xtask demo --keep");
+    heading("Done. To try it yourself, run `cargo xtask demo --keep` and follow docs/tutorial.md");
     Ok(())
 }
 
@@ -128,20 +128,20 @@ impl Demo<'_> {
     fn stay_up(&self, operator: &Server) -> Result<()> {
         // Without it, deleting a namespace would never finish.
         let _controllers = self.cluster.start_controller_manager()?;
+        // The tutorial begins by creating this lock.
+        heading("Deleting the lock, to leave you an empty cluster");
+        self.show_kubectl(&["delete", "dlock/migrate"])?;
         let bin = self.folder.join("bin");
         fs::create_dir(&bin)?;
         symlink(self.binary, bin.join("distlock"))?;
         symlink(Program::Kubectl.path()?, bin.join("kubectl"))?;
 
-        heading("The cluster stays up until you press Ctrl-C. In another terminal:");
+        heading("The cluster stays up until you press Ctrl-C. Paste this into another terminal:");
         println!(
             "export KUBECONFIG={} PATH={}:\"$PATH\"
 
-kubectl get dlock
-distlock run migrate -- sleep 30 &
-kubectl get dlock,dclaim
-distlock run migrate -- echo my turn
-
+Then follow docs/tutorial.md in that terminal.
+This cluster has no nodes: a pod can take a lock, but its containers never start.
 The operator's log is {}",
             quoted(self.cluster.kubeconfig()),
             quoted(&bin),
