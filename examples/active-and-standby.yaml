@@ -1,5 +1,6 @@
 # Two replicas, of which only the one that holds the lock runs the server and gets the Service's traffic.
-# Both are ready, so a default rolling update finishes. Put in the name of the distlock image that you pushed.
+# Both are ready, so a default rolling update finishes.
+# Replace registry.example.com/distlock with the image that you pushed.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

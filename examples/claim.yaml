@@ -1,5 +1,4 @@
-# Queues for the lock `migrate`, then holds it until this claim is deleted.
-#   kubectl wait dclaim/freeze --for=condition=Granted
+# Waits for the lock `migrate`, and then holds it until the claim is released or deleted.
 apiVersion: distlock.dev/v1alpha1
 kind: LockClaim
 metadata:

@@ -1,5 +1,5 @@
 # A CronJob that skips its turn, and still succeeds, when the lock is busy.
-# Put in the name of the distlock image that you pushed.
+# Replace registry.example.com/distlock with the image that you pushed.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,4 +1,4 @@
-# Two CronJobs that never overlap: the later one waits. concurrencyPolicy only keeps a CronJob from overlapping itself.
+# Two CronJobs that never run at the same time. The one that starts later waits.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

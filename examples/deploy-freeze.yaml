@@ -1,19 +1,15 @@
-# Deploys share the lock, so they run side by side:
-#   distlock run deploys --shared --timeout 10m -- ./deploy.sh
-# The claim is a freeze. It keeps new deploys out at once, and is granted when those under way have ended:
-#   kubectl wait dclaim/year-end-freeze --for=condition=Granted
-# To thaw, with a record of who did in the lock's history and Events:
-#   distlock release year-end-freeze
+# Deploys take this lock with `distlock run deploys --shared`, so they run side by side.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
   name: deploys
 ---
+# The freeze. It asks for the lock alone, so no new deploy starts until it is released.
 apiVersion: distlock.dev/v1alpha1
 kind: LockClaim
 metadata:
   name: year-end-freeze
 spec:
   lock: deploys
-  # A deploy that is kept out prints this.
+  # A deploy that has to wait prints this text.
   holder: "Year-end freeze: ask the release team"

@@ -1,4 +1,4 @@
--- A Redis write that refuses a holder that has been overtaken, such as one that was frozen past its lease.
+-- A Redis write that refuses a holder that has been overtaken, such as one that was frozen and lost its lock.
 --   redis-cli -e --eval fencing.lua report , "$DISTLOCK_FENCING_TOKEN" "text"
 local token, value = ARGV[1], ARGV[2]
 if not string.match(token, '^[1-9]%d*$') then

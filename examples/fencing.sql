@@ -1,4 +1,4 @@
--- A PostgreSQL table whose rows refuse a holder that has been overtaken, such as one that was frozen past its lease.
+-- A PostgreSQL table whose rows refuse a holder that has been overtaken, such as one that was frozen and lost its lock.
 -- Every write must set fencing_token to $DISTLOCK_FENCING_TOKEN:
 --   INSERT INTO reports VALUES ('daily', 'text', 1798797600123)
 --   ON CONFLICT (name) DO UPDATE SET body = excluded.body, fencing_token = excluded.fencing_token;

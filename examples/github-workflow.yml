@@ -1,5 +1,6 @@
 # A GitHub Actions workflow that has the staging environment to itself from its deploy until its tests have ended.
-# The runner needs `distlock` on its PATH, and a kubeconfig with the role distlock-contender beside the lock `staging`.
+# The runner needs `distlock` on its PATH, and a kubeconfig with the role distlock-contender.
+# The lock `staging` must exist in that kubeconfig's namespace.
 name: staging
 on: push
 jobs:

@@ -1,4 +1,4 @@
-# The lock is free as soon as the container `work` has ended, though a mesh's plain sidecar runs on.
+# The lock is released as soon as the container `work` ends, although the sidecar `proxy` keeps running.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,4 +1,4 @@
-# The export for one customer never overlaps itself. Exports for other customers do not wait for it.
+# Two exports for the same customer take turns. Exports for different customers run side by side.
 apiVersion: distlock.dev/v1alpha1
 kind: LockTemplate
 metadata:

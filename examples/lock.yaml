@@ -1,5 +1,4 @@
-# The smallest lock. It is held in a Lease, so it needs no store.
-#   distlock run migrate -- ./migrate.sh
+# The smallest lock. It is kept in a Kubernetes Lease, so it needs no other server.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,5 +1,5 @@
-# Five replicas roll out. One migrates, and the other four wait for it and go on. If it fails or is killed, the next tries.
-# Change the ID after --once with each schema version, and put in the name of the distlock image that you pushed.
+# Five replicas start together. One runs the migration, and the other four wait for it.
+# Replace registry.example.com/distlock with the image that you pushed.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
@@ -34,10 +34,12 @@ spec:
         - name: tools
           emptyDir: {}
       initContainers:
+        # Copies the distlock binary into the shared volume.
         - name: install
           image: registry.example.com/distlock:0.1.0
           args: [install, /tools]
           volumeMounts: [{name: tools, mountPath: /tools}]
+        # Change v42 with each new schema version.
         - name: migrate
           image: busybox:1.37
           command: [/tools/distlock, run, shop-schema, --once, v42, --]

@@ -1,5 +1,5 @@
-# Two pods take turns. Each waits on its node in an init container, and holds the lock until it has ended.
-# Put in the name of the distlock image that you pushed.
+# Two pods take turns. Each is scheduled at once, waits in an init container, and holds the lock until it has ended.
+# Replace registry.example.com/distlock with the image that you pushed.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,6 +1,6 @@
-# Two pods take turns under `distlock run`, which stops the command if the lock is ever in doubt.
+# Two pods take turns under `distlock run`, which stops the command if the lock is lost.
 # An init container copies the binary in, so the application's image stays as it is.
-# Put in the name of the distlock image that you pushed.
+# Replace registry.example.com/distlock with the image that you pushed.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,5 +1,5 @@
-# One Redis or Valkey server. An application that takes redis-py's Lock("order:lock") there contends with this lock.
-#   kubectl create secret generic redis --from-literal=password=...
+# The same lock as redis-py's Lock("order:lock"), on one Redis or Valkey server.
+# The Secret `redis` must be in the lock's namespace.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,5 +1,4 @@
-# At most one pod runs, through rollouts, evictions and drains. `replicas: 1` alone does not promise that.
-# After a force deletion, the old pod is waited for only for its grace period and a lease.
+# At most one pod runs, even during a rollout, an eviction or a drain.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
@@ -11,7 +10,7 @@ metadata:
   name: scheduler
 spec:
   replicas: 1
-  # The default strategy keeps the old pod until the new one is ready, and the new one would wait for ever.
+  # Stop the old pod first. By default it would stay until the new pod is ready, which needs its lock.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
@@ -27,5 +26,5 @@ spec:
       containers:
         - name: scheduler
           image: busybox:1.37
-          # Takes a moment to shut down, during which it still holds the lock.
+          # This takes 3 s to shut down, and keeps the lock until it has.
           command: [sh, -c, "trap 'sleep 3; echo end; exit' TERM; echo start; while :; do sleep 3600 & wait; done"]

@@ -1,4 +1,4 @@
-# The lock that an application already takes, by a version update on its own table.
+# The same lock that an application already takes, by updating a version column in its own table.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,4 +1,4 @@
-# Held from when it is applied until `holder` changes or goes.
+# This lock is held from when you apply it until you change or remove `holder`.
 #   kubectl wait dlock/deploys --for=condition=Acquired
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock

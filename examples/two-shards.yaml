@@ -1,4 +1,4 @@
-# Each Job needs both shards, and they name them in opposite orders. They take turns, and cannot deadlock.
+# Both Jobs need both shards, and name them in opposite orders. They take turns, and cannot deadlock.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -1,5 +1,4 @@
 # At most four heavy jobs use the warehouse at once, from any namespace with the label tier=batch.
-# The teams need no right in the namespace `platform`, and never see its Secrets.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -16,7 +15,7 @@ spec:
   holderPolicy:
     maxHolders: 4
 ---
-# Jobs share this lock. While the platform team holds it alone, none of them starts, and no team can lift that.
+# Every job shares this second lock. The platform team takes it alone to keep them all from starting.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:

@@ -40,7 +40,7 @@ fn broken_links(folder: &Path, page: &str) -> Vec<String> {
 #[test]
 fn every_relative_link_resolves() {
     let mut broken = Vec::new();
-    for folder in [Path::new(ROOT).to_owned(), Path::new(ROOT).join("docs")] {
+    for folder in ["", "docs", "docs/tasks"].map(|folder| Path::new(ROOT).join(folder)) {
         let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
         for file in files.filter(|file| file.extension().is_some_and(|extension| extension == "md")) {
             let links = broken_links(&folder, &fs::read_to_string(&file).unwrap());
@@ -48,6 +48,18 @@ fn every_relative_link_resolves() {
         }
     }
     assert!(broken.is_empty(), "these links lead nowhere: {broken:#?}");
+}
+
+#[test]
+fn the_index_lists_every_page() {
+    let index = fs::read_to_string(Path::new(ROOT).join("docs/README.md")).unwrap();
+    for folder in ["", "tasks/"] {
+        for entry in fs::read_dir(Path::new(ROOT).join("docs").join(folder)).unwrap() {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            let is_page = name.ends_with(".md") && name != "README.md";
+            assert!(!is_page || index.contains(&format!("]({folder}{name})")), "docs/README.md lacks {folder}{name}");
+        }
+    }
 }
 
 #[test]

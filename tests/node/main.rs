@@ -44,6 +44,7 @@ mod endings;
 mod examples;
 mod giving_up;
 mod helm_hook;
+mod manual;
 mod mistakes;
 mod rendering;
 mod standby;

@@ -1,7 +1,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  # With a name of its own, it queues behind the migration of an upgrade that timed out, and does not delete it.
+  # A new name for each revision. If an earlier upgrade timed out, its migration is then waited for, not deleted.
   name: {{ .Release.Name }}-migrate-{{ .Release.Revision }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade

@@ -14,7 +14,7 @@ use std::{
 use tokio::runtime::Runtime;
 use xtask::cluster::Cluster;
 
-pub use self::{contender::*, journal::Journal, manual::commands, site::*};
+pub use self::{contender::*, journal::Journal, manual::*, site::*};
 
 /// Long enough for a busy machine. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(90);
