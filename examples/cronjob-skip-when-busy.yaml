@@ -34,7 +34,7 @@ spec:
               emptyDir: {}
           initContainers:
             - name: install
-              image: registry.example.com/distlock:0.1.0
+              image: registry.example.com/distlock:0.2.0
               args: [install, /tools]
               volumeMounts: [{name: tools, mountPath: /tools}]
           containers:

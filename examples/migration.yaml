@@ -36,7 +36,7 @@ spec:
       initContainers:
         # Copies the distlock binary into the shared volume.
         - name: install
-          image: registry.example.com/distlock:0.1.0
+          image: registry.example.com/distlock:0.2.0
           args: [install, /tools]
           volumeMounts: [{name: tools, mountPath: /tools}]
         # Change v42 with each new schema version.

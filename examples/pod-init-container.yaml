@@ -36,7 +36,7 @@ spec:
           emptyDir: {}
       initContainers:
         - name: lock
-          image: registry.example.com/distlock:0.1.0
+          image: registry.example.com/distlock:0.2.0
           args: [wait, imports, --token-file, /lock/token]
           volumeMounts: [{name: lock, mountPath: /lock}]
       containers:

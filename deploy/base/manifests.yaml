@@ -11,7 +11,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-options: Delete=false
 spec:
@@ -68,7 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     argocd.argoproj.io/sync-options: Delete=false
 spec:

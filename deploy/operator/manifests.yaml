@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: distlock
     app.kubernetes.io/name: distlock
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: distlock-system:distlock
 rules:
 - apiGroups: [distlock.dev]
@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [distlock.dev]
     resources: [distributedlocks, locktemplates]
@@ -98,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [distlock.dev]
@@ -112,7 +112,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -126,7 +126,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: distlock
     app.kubernetes.io/name: distlock
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: distlock-system:distlock
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -143,7 +143,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: distlock
     app.kubernetes.io/name: distlock
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: distlock-election
   namespace: distlock-system
 rules:
@@ -157,7 +157,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: distlock
     app.kubernetes.io/name: distlock
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: distlock-election
   namespace: distlock-system
 roleRef:
@@ -177,7 +177,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -236,7 +236,7 @@ spec:
                     app.kubernetes.io/component: operator
       containers:
         - name: operator
-          image: "distlock:0.1.0"
+          image: "distlock:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -275,7 +275,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration:
     name: distlock-system.distlock-heartbeats
@@ -300,7 +300,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration:
     name: distlock-system.distlock-operator
@@ -327,7 +327,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: Limited
   limited:
@@ -347,7 +347,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: Limited
   limited:
@@ -367,7 +367,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -393,7 +393,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -586,7 +586,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: claims.distlock.dev
   validationActions: [Deny]
@@ -598,7 +598,7 @@ metadata:
   labels:
     app.kubernetes.io/name: distlock
     app.kubernetes.io/instance: "distlock"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: pods.distlock.dev
   validationActions: [Deny]

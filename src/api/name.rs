@@ -75,7 +75,7 @@ impl FullLockName {
     pub fn object_name(&self) -> String {
         let Some(id) = &self.id else { return self.name.clone() };
         let digest = Sha256::digest(format!("{}:{id}", self.name));
-        let hash: String = digest[..HASH_DIGITS / 2].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(&digest[..HASH_DIGITS / 2]);
         let prefix = &self.name[..self.name.floor_char_boundary(MAX_NAME_LENGTH - HASH_DIGITS - 1)];
         format!("{}-{hash}", prefix.trim_end_matches(['-', '.']))
     }

@@ -45,7 +45,7 @@ impl Renew {
         let client = cluster.connect().await?;
         let claims: Api<LockClaim> = Api::namespaced(client.clone(), &cluster.namespace(&client));
         let asked_at = Moment::now();
-        let mut obstacle = Obstacle::ApiServer("no reply in time".into());
+        let mut obstacle = Obstacle::silent_api_server();
         let renewed = tokio::time::timeout(self.timeout, self.renew(&claims, &mut obstacle)).await;
         let Ok(renewed) = renewed else {
             return Err(Failure::new(exit::UNAVAILABLE, format!("the renewal is not confirmed: {obstacle}")));

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::{LockClaim, LockClaimSpec, annotation, timing::Lease},
-    transport::{self, ApiError, RETRY_INTERVAL, Task},
+    transport::{self, ApiError, NO_REPLY, RETRY_INTERVAL, Task},
 };
 
 /// How long a holder goes on trying to say that it has stopped.
@@ -115,7 +115,7 @@ impl FiledClaim {
         let give_up = Moment::now() + if state.was_granted { RELEASE_TRIES } else { PROMPT / 2 };
         loop {
             let reply = tokio::time::timeout(give_up.remaining(), self.state_release(&state, work)).await;
-            match reply.unwrap_or_else(|_| Err(ApiError::Unavailable("no reply in time".into()))) {
+            match reply.unwrap_or_else(|_| Err(ApiError::Unavailable(NO_REPLY.into()))) {
                 Err(ApiError::Unavailable(_) | ApiError::Login(_)) if give_up.remaining() > RETRY_INTERVAL => {}
                 // An API server that has just started refuses everyone for a moment.
                 Err(ApiError::Forbidden(_)) if state.was_granted && give_up.remaining() > RELEASE_TRIES - PROMPT => {}

@@ -1,6 +1,9 @@
 //! The watch on a claim. It opens before the claim is filed, which saves a far client three round trips.
 
-use std::{future::pending, pin::Pin};
+use std::{
+    future::{pending, ready},
+    pin::Pin,
+};
 
 use futures::{
     StreamExt,
@@ -13,9 +16,6 @@ use crate::{
     api::LockClaim,
     transport::{self, ApiError},
 };
-
-/// A watch may begin at any version if its object is yet to be created.
-const ANY_VERSION: &str = "0";
 
 pub type Versions = BoxStream<'static, Result<Option<LockClaim>, ApiError>>;
 
@@ -31,11 +31,14 @@ pub struct ClaimWatch {
 impl ClaimWatch {
     /// Makes no call.
     pub fn new(api: Api<LockClaim>, name: String) -> Self {
-        let early = transport::watch_one(api.clone(), &name, Some(ANY_VERSION.into())).boxed().peekable();
+        let versions = transport::watch_one(api.clone(), &name, None).enumerate();
+        // The list with which it begins may come before the claim, so that absence is no deletion.
+        let versions = versions.skip_while(|(place, version)| ready(*place == 0 && matches!(version, Ok(None))));
+        let early = versions.map(|(_, version)| version).boxed().peekable();
         Self { api, name, made_at: Moment::now(), early: Some(early) }
     }
 
-    /// Whether it has lain unread for so long that its connection may be gone.
+    /// Whether it was made so long ago that it may hang on a dead connection.
     pub fn is_stale(&self) -> bool {
         (self.made_at + PROMPT).has_passed()
     }
@@ -58,7 +61,7 @@ impl ClaimWatch {
         }
     }
 
-    /// Never returns. A watch that fails is dropped, as what it says next may be from before the claim existed.
+    /// Never returns. A watch that fails is dropped, as its next list could come before the claim too.
     async fn open<T>(&mut self) -> T {
         if let Some(early) = &mut self.early {
             let first = Pin::new(early).peek().await;

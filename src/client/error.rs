@@ -90,9 +90,7 @@ impl From<ApiError> for Error {
             // Admission refuses with the status that RBAC uses.
             ApiError::Forbidden(message) if message.contains("it is being terminated") => Self::NamespaceDeleting,
             ApiError::Forbidden(message) if message.contains(" quota: ") => Self::OverQuota(message),
-            ApiError::Forbidden(message) if message.contains(" in API group ") => {
-                Self::Forbidden(format!("{message}; ask for a role that grants this"))
-            }
+            error if error.is_of_rbac() => Self::Forbidden(format!("{error}; ask for a role that grants this")),
             ApiError::Forbidden(message) => Self::Forbidden(message),
             ApiError::Login(message) => Self::Login(message),
             ApiError::Unavailable(cause) => Self::GaveUp(Obstacle::ApiServer(cause)),

@@ -50,7 +50,7 @@ impl LockContender {
     /// Reads a plain lock, or creates it if the request says so. Fails if its work has been done already.
     pub async fn find_lock(&mut self, mut tell: Option<&mut impl FnMut(&Obstacle)>) -> Result<(), Error> {
         let tell_at = Moment::now() + PROMPT;
-        let mut obstacle = Obstacle::ApiServer("no reply in time".into());
+        let mut obstacle = Obstacle::silent_api_server();
         let mut watch = self.new_watch();
         while self.wanted.is_plain() && self.lock.is_none() {
             let limit = self.limits.replacement().map_or(self.limits.answer, |limit| limit + PROMPT);

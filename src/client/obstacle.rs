@@ -2,9 +2,12 @@
 
 use std::{fmt, time::Duration};
 
-use crate::api::{
-    ClaimStatus, Holder, HolderKind, Ledger,
-    condition::{ACQUIRED, Condition, READY, reason},
+use crate::{
+    api::{
+        ClaimStatus, Holder, HolderKind, Ledger,
+        condition::{ACQUIRED, Condition, READY, reason},
+    },
+    transport::NO_REPLY,
 };
 
 /// Silence for this long is worth a word, and no limit cuts a first answer shorter.
@@ -24,6 +27,10 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    pub(crate) fn silent_api_server() -> Self {
+        Self::ApiServer(NO_REPLY.into())
+    }
+
     pub(super) fn fault(ledger: &Ledger) -> Option<Self> {
         let ready = Condition::find(&ledger.conditions, READY)?;
         (!ready.holds()).then(|| Self::Store(ready.message.clone()))

@@ -230,7 +230,7 @@ impl<'a> Wait<'a> {
         match &self.state.error {
             Some(ApiError::Unavailable(cause)) => Obstacle::ApiServer(cause.clone()),
             Some(error) => Obstacle::ApiServer(error.to_string()),
-            None if self.state.uid.is_none() => Obstacle::ApiServer("no reply in time".into()),
+            None if self.state.uid.is_none() => Obstacle::silent_api_server(),
             // An operator that waits for a silent store is slow to answer.
             None => self.fault.clone().unwrap_or(Obstacle::Operator),
         }

@@ -131,8 +131,7 @@ fn lease_name(home: &str, served: &[String]) -> String {
         [only] if *only == home => NAMESPACE_ELECTION.into(),
         served => {
             let digest = Sha256::digest(served.join(","));
-            let prefix: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-            format!("{prefix}.{NAMESPACE_ELECTION}")
+            format!("{}.{NAMESPACE_ELECTION}", hex::encode(&digest[..8]))
         }
     }
 }

@@ -135,7 +135,7 @@ impl Replies {
     }
 
     fn pod_reply(&mut self, call: &PodCall, is_namespace_going: bool, reply: Result<PodAnswer, ApiError>) -> PodReply {
-        let is_refused = reply.as_ref().is_err_and(is_of_rbac);
+        let is_refused = reply.as_ref().is_err_and(ApiError::is_of_rbac);
         let is_shut_out = match call {
             PodCall::FileClaim { .. } => false,
             PodCall::Read(_) => self.pod_reads.note(is_refused, Instant::now()),
@@ -171,9 +171,4 @@ impl Replies {
         };
         tracing::warn!("{error}; {way_out}");
     }
-}
-
-/// Unlike a stale token or an admission policy, which say nothing of our roles.
-fn is_of_rbac(error: &ApiError) -> bool {
-    matches!(error, ApiError::Forbidden(why) if why.contains(" in API group "))
 }

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, StatusCode, Uri, header::AUTHORIZATION};
+use http::{HeaderMap, Request, StatusCode, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use kube::{
     Client, Config,
@@ -38,7 +38,8 @@ struct Connection {
 
 struct Pool {
     calls: HttpClient,
-    /// A watch occupies its connection. If it took that of the calls, a release would have to open another.
+    /// For watches, and the lists with which they begin. A watch occupies its connection, so if it took that of the
+    /// calls, a release would have to open another.
     watches: HttpClient,
     /// A connection keeps the client certificate that it began with, so other settings need another pool.
     tls: tls::Settings,
@@ -124,7 +125,7 @@ impl Connection {
         if let Some(authorization) = &credential.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
-        let reply = self.http_client(credential, request.uri()).request(request);
+        let reply = self.http_client(credential, &request).request(request);
         let unanswered = Unanswered { pool: Some(&self.pool), sent_at: Instant::now() };
         let reply = reply.await;
         unanswered.dismiss();
@@ -134,7 +135,7 @@ impl Connection {
         })
     }
 
-    fn http_client(&self, credential: &Credential, target: &Uri) -> HttpClient {
+    fn http_client(&self, credential: &Credential, request: &Request<Body>) -> HttpClient {
         let mut pool = self.pool.lock();
         pool.take_if(|pool| pool.tls != credential.tls);
         let pool = pool.get_or_insert_with(|| Pool {
@@ -143,8 +144,11 @@ impl Connection {
             tls: credential.tls.clone(),
             since: Instant::now(),
         });
-        let is_watch = target.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        if is_watch { pool.watches.clone() } else { pool.calls.clone() }
+        // kube tags each request with its verb.
+        match request.extensions().get::<&str>() {
+            Some(&("list" | "watch")) => pool.watches.clone(),
+            _ => pool.calls.clone(),
+        }
     }
 }
 

@@ -34,6 +34,8 @@ pub const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// Between tries. Flat, as a growing back-off would outlast the margin that holders have after an outage.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
+pub(crate) const NO_REPLY: &str = "no reply in time";
+
 /// How often a list is tried again when the server asks for a pause. kubectl has the same number.
 const LIST_RETRIES: usize = 10;
 
@@ -74,7 +76,7 @@ pub async fn call_within<T>(deadline: Duration, request: impl Future<Output = ku
 }
 
 async fn within<T>(deadline: Duration, request: impl Future<Output = T>) -> Result<T, ApiError> {
-    tokio::time::timeout(deadline, request).await.map_err(|_| ApiError::Unavailable("no reply in time".into()))
+    tokio::time::timeout(deadline, request).await.map_err(|_| ApiError::Unavailable(NO_REPLY.into()))
 }
 
 /// Every page of a list, each within the deadline.
@@ -138,6 +140,13 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| error.source())
+}
+
+impl ApiError {
+    /// Whether a role is missing. A stale token or an admission policy is refused with the same status.
+    pub(crate) fn is_of_rbac(&self) -> bool {
+        matches!(self, Self::Forbidden(why) if why.contains(" in API group "))
+    }
 }
 
 impl ConnectError {

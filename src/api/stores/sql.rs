@@ -196,5 +196,5 @@ pub fn advisory_number(text: &str) -> i64 {
 }
 
 fn sha256_in_hex(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(text))
 }

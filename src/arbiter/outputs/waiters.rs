@@ -144,7 +144,7 @@ fn verdict(tracked: &TrackedClaim, plan: &Plan, may_tell_to_wait: bool, has_room
 fn why_it_waits(claim: &Claim, view: View) -> String {
     match (view.lock.fault_to_tell(claim), claim.is_guest()) {
         (None, false) => "in the queue; the lock's status says why".into(),
-        (None, true) => "in the queue".into(),
+        (None, true) => "others hold it, or are ahead in its queue".into(),
         (Some(fault), false) => fault.message.clone(),
         (Some(fault), true) => format!("the lock is not ready ({}); its owners can see why", fault.reason),
     }

@@ -37,7 +37,7 @@ impl Dialect {
     pub fn text(self, text: &str) -> String {
         match self {
             Self::Postgres => format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
-            Self::MySql => format!("_utf8mb4 X'{}'", text.bytes().map(|it| format!("{it:02x}")).collect::<String>()),
+            Self::MySql => format!("_utf8mb4 X'{}'", hex::encode(text)),
         }
     }
 

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::core::v1::{Node, Pod},
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Node, Pod},
+    },
     jiff::Timestamp,
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
@@ -22,7 +25,7 @@ use crate::{
     },
     cli::queue,
     client::{Error, lookup},
-    transport::{self, ApiError},
+    transport::{self, ApiError, Watchable},
 };
 
 /// Pods are read one by one, which takes only `get`, so no more than these are.
@@ -93,11 +96,14 @@ impl Scope {
 pub async fn gather(client: &Client, scope: &Scope) -> Result<Survey, Error> {
     // The time is taken before any reading, so that a slow one makes nothing look overdue.
     let mut reader = Reader { client, scope, evidence: Evidence { now: Timestamp::now(), ..Default::default() } };
-    let (shape, subjects) = match find(client, scope).await? {
-        Found::Locks(shape, locks) => (shape, reader.subjects_of(shape, locks).await),
-        Found::NoLock(shape, sight) => (shape, reader.subject_without_lock(sight).await.into_iter().collect()),
+    let read_subjects = async {
+        Ok::<_, Error>(match find(client, scope).await? {
+            Found::Locks(shape, locks) => (shape, reader.subjects_of(shape, locks).await),
+            Found::NoLock(shape, sight) => (shape, reader.subject_without_lock(sight).await.into_iter().collect()),
+        })
     };
-    reader.read_elections().await;
+    let ((shape, subjects), elections) = tokio::try_join!(read_subjects, read_elections(client, scope).map(Ok))?;
+    reader.evidence.elections = reader.accept("leases", elections).unwrap_or_default();
     reader.read_pods(&subjects).await;
     reader.read_nodes(&subjects).await;
     Ok(Survey { shape, subjects, evidence: reader.evidence })
@@ -135,6 +141,16 @@ async fn find(client: &Client, scope: &Scope) -> Result<Found, Error> {
         return Ok(Found::NoLock(Shape::Missing, Sight::Absent));
     }
     Ok(Found::Locks(Shape::Template, in_use))
+}
+
+async fn read_elections(client: &Client, scope: &Scope) -> Result<Vec<Lease>, ApiError> {
+    let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
+    // One election's lapse means nothing while the other's leader may be at work.
+    let (everywhere, here) = tokio::try_join!(
+        search_cache(api(client, None), named(CLUSTER_ELECTION)),
+        search_cache(api(client, scope.namespace()), named(NAMESPACE_ELECTION)),
+    )?;
+    Ok([everywhere, here].concat())
 }
 
 impl Reader<'_> {
@@ -184,7 +200,7 @@ impl Reader<'_> {
         let listed = list::<LockClaim>(api(self.client, namespace), selection.clone()).await;
         let mut claims = self.accept("lockclaims", listed).unwrap_or_default();
         if may_have_guests && namespace.is_some() {
-            let everywhere = list::<LockClaim>(api(self.client, None), selection).await.unwrap_or_default();
+            let everywhere = search_cache::<LockClaim>(api(self.client, None), selection).await.unwrap_or_default();
             claims.extend(everywhere.into_iter().filter(|claim| claim.spec.lock_namespace.as_deref() == namespace));
         }
 
@@ -226,17 +242,6 @@ impl Reader<'_> {
             && gates.all(|gate| gate.name == pod::GATE)
             && !self.evidence.unread.contains("lockclaims")
             && !self.evidence.claims_on(lock).iter().any(is_its)
-    }
-
-    async fn read_elections(&mut self) {
-        let named = |name: &str| ListParams::default().fields(&format!("metadata.name={name}"));
-        let (everywhere, here) = tokio::join!(
-            list(api(self.client, None), named(CLUSTER_ELECTION)),
-            list(api(self.client, self.scope.namespace()), named(NAMESPACE_ELECTION)),
-        );
-        // One election's lapse means nothing while the other's leader may be at work.
-        let elections = everywhere.and_then(|everywhere| Ok([everywhere, here?].concat()));
-        self.evidence.elections = self.accept("leases", elections).unwrap_or_default();
     }
 
     /// Reads the pods that hold, and then those that wait behind them, which may be a blocked rollout.
@@ -292,9 +297,12 @@ fn next_lock(pod: &Pod) -> Option<FullLockName> {
     Some(next.name.resolve(&pod.namespace()?))
 }
 
-async fn list<K: Clone + serde::de::DeserializeOwned + std::fmt::Debug>(
-    api: Api<K>,
-    selection: ListParams,
-) -> Result<Vec<K>, ApiError> {
+async fn list<K: Watchable>(api: Api<K>, selection: ListParams) -> Result<Vec<K>, ApiError> {
     transport::list(selection, async |params| api.list(params).await).await
+}
+
+/// Lists from the API server's cache, which may lag by a moment. With an older etcd, any other list across namespaces
+/// decodes every object of its kind.
+async fn search_cache<K: Watchable>(api: Api<K>, selection: ListParams) -> Result<Vec<K>, ApiError> {
+    Ok(transport::call(api.list(&selection.match_any())).await?.items)
 }

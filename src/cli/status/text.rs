@@ -58,7 +58,7 @@ fn settings(settings: &Settings) -> [(&'static str, String); 4] {
     let (store, policy) = (&settings.store, &settings.holder_policy);
     let limit = |words: &str, limit: Option<i32>| limit.map(|limit| format!("{words} {}", span(seconds(limit))));
     let terms = [
-        limit("lease", Some(settings.lease_duration_seconds)),
+        limit("lease duration", Some(settings.lease_duration_seconds)),
         (policy.max_holders > 1).then(|| format!("up to {} holders", policy.max_holders)),
         limit("held at least", policy.min_hold_seconds.filter(|least| *least > 0)),
         limit("held at most", policy.max_hold_seconds),

@@ -85,7 +85,7 @@ impl Wait {
             arguments: &self,
             started: Moment::now(),
             awaited: self.lock.clone(),
-            hindrance: Failure::new(exit::UNAVAILABLE, Obstacle::ApiServer("no reply in time".into())),
+            hindrance: Failure::new(exit::UNAVAILABLE, Obstacle::silent_api_server()),
             told: String::new(),
             refusals: Refusals::default(),
         };

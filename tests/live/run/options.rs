@@ -67,6 +67,17 @@ fn a_missing_lock_is_an_error_unless_it_may_be_created() {
 }
 
 #[apply(live)]
+fn a_holder_has_a_connection_ready_for_its_release() {
+    // No heartbeat falls due, which would open one too.
+    let site = site(600);
+    let proxy = Proxy::start(CLUSTER.port()).unwrap();
+    let kubeconfig = CLUSTER.kubeconfig_via(proxy.port()).unwrap();
+    let run = site.run(&["a", "--kubeconfig", kubeconfig.to_str().unwrap()], "echo started; sleep 600");
+    eventually("the command has started", || run.stdout() == "started\n");
+    assert!(proxy.open_connections() >= 2, "the watch has the only connection");
+}
+
+#[apply(live)]
 fn each_part_that_does_not_answer_is_named() {
     let site = Site::without_operator(&CLUSTER);
     let closed = Proxy::start(CLUSTER.port()).unwrap();
