@@ -1,6 +1,7 @@
 //! An API server that gives scripted replies, for those that a real one cannot be made to give on demand.
 
 use std::{
+    collections::HashSet,
     fs,
     path::PathBuf,
     sync::{Arc, Mutex},
@@ -80,11 +81,13 @@ impl Mock {
         block_on(transport::connect(&Options { kubeconfig: Some(self.kubeconfig()), ..Options::default() })).unwrap()
     }
 
-    /// When the first call with this verb came, and each repetition of it.
+    /// When each call with this verb came, for the path that was repeated first. If none was, for the first path.
     pub fn times(&self, verb: Verb) -> Vec<Instant> {
         let calls = self.calls.lock().unwrap();
-        let Some(first) = calls.iter().find(|call| call.verb == verb) else { return Vec::new() };
-        calls.iter().filter(|call| call.verb == verb && call.path == first.path).map(|call| call.at).collect()
+        let calls: Vec<_> = calls.iter().filter(|call| call.verb == verb).collect();
+        let mut paths = HashSet::new();
+        let chosen = calls.iter().find(|call| !paths.insert(&call.path)).or(calls.first());
+        calls.iter().filter(|call| chosen.is_some_and(|chosen| chosen.path == call.path)).map(|call| call.at).collect()
     }
 }
 
