@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::StoreCall;
+use super::calls::{StoreCall, StoreReply};
 use crate::api::condition::Fault;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub struct Failure {
 
 /// Success at a call shows that calls which ask less would succeed too. It says nothing of those that ask more.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Demand {
+pub enum Demand {
     Read,
     Take,
     Renew,
@@ -45,8 +45,8 @@ pub enum ApiHealth {
 }
 
 impl StoreHealth {
-    pub fn handle_success(&mut self, call: &StoreCall, now: Instant) {
-        let still_fails = |failure: &Failure| Demand::of(call) < failure.demand && now < failure.ended + FAILURE_MEMORY;
+    pub fn handle_success(&mut self, demand: Demand, now: Instant) {
+        let still_fails = |failure: &Failure| demand < failure.demand && now < failure.ended + FAILURE_MEMORY;
         if !self.failure().is_some_and(still_fails) {
             *self = Self::Ok;
         }
@@ -102,6 +102,11 @@ impl StoreHealth {
 }
 
 impl Demand {
+    /// What a call has shown the store to be able to do. An acquire may mint too.
+    pub fn met_by(call: &StoreCall, reply: &StoreReply) -> Self {
+        if matches!(reply, StoreReply::Held { token: Some(_), .. }) { Self::Mint } else { Self::of(call) }
+    }
+
     fn of(call: &StoreCall) -> Self {
         match call {
             StoreCall::Inspect(_) | StoreCall::Release(_) => Self::Read,

@@ -300,9 +300,7 @@ impl Arbiter {
         let Some((earlier, later)) = same_lock else {
             // Nothing is released: the earlier lock's holders may be at work, and its key still guards them.
             self.store = Store::new(later.as_deref(), self.random.u8(..), now);
-            // An ID's lock has no `once` IDs, so it need not read their copy.
-            let saved_once_ids = later.as_ref().and_then(|lock| lock.made_from()).map(|_| Vec::new());
-            self.memory = LockMemory { first_seen: Some(now), saved_once_ids, ..LockMemory::default() };
+            self.memory = LockMemory::new(later.as_deref(), now);
             return;
         };
         self.memory.handle_new_version(earlier, later, now);

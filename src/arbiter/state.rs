@@ -125,6 +125,17 @@ impl<'a> View<'a> {
 }
 
 impl LockMemory {
+    pub fn new(lock: Option<&Lock>, now: Instant) -> Self {
+        let is_made_with_finalizer = lock.is_some_and(|lock| lock.has_finalizer && !lock.ledger.initialized);
+        Self {
+            first_seen: Some(now),
+            // An ID's lock has no `once` IDs, so it need not read their copy.
+            saved_once_ids: lock.and_then(Lock::made_from).map(|_| Vec::new()),
+            finalizer_stays_until: is_made_with_finalizer.then(|| now + NEW_FINALIZER_LINGER),
+            ..Self::default()
+        }
+    }
+
     pub fn handle_new_version(&mut self, earlier: &Lock, later: &Lock, now: Instant) {
         if earlier.ledger != later.ledger {
             self.ledger_changed_at = Some(now);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{
     calls::{StoreCall, StoreReply},
-    health::StoreHealth,
+    health::{Demand, StoreHealth},
     inspection::Inspection,
     key::{Check, Key, KeyState, Renewal},
     objects::Lock,
@@ -55,8 +55,9 @@ impl Store {
     }
 
     pub fn handle_reply(&mut self, call: &StoreCall, began: Instant, reply: StoreReply, now: Instant) {
+        let demand = Demand::met_by(call, &reply);
         match self.apply(call, began, reply, now) {
-            Ok(()) => self.health.handle_success(call, now),
+            Ok(()) => self.health.handle_success(demand, now),
             Err(fault) => self.handle_failure(call, fault, began, now),
         }
     }

@@ -1,9 +1,6 @@
 //! The watch on a claim. It opens before the claim is filed, which saves a far client three round trips.
 
-use std::{
-    future::{pending, ready},
-    pin::Pin,
-};
+use std::{future::pending, mem, pin::Pin};
 
 use futures::{
     StreamExt,
@@ -11,7 +8,6 @@ use futures::{
 };
 use kube::Api;
 
-use super::{clock::Moment, obstacle::PROMPT};
 use crate::{
     api::LockClaim,
     transport::{self, ApiError},
@@ -23,50 +19,61 @@ pub struct ClaimWatch {
     api: Api<LockClaim>,
     /// The name that the claim is to have.
     pub name: String,
-    made_at: Moment,
-    /// `None` if it has failed.
-    early: Option<Peekable<Versions>>,
+    stage: Stage,
+}
+
+#[derive(Default)]
+enum Stage {
+    /// A list is to give the version from which to watch.
+    Listing(Versions),
+    /// That list has shown no claim, so all that follows is news.
+    Watching(Pin<Box<Peekable<Versions>>>),
+    /// The watch is to begin at the claim's creation.
+    #[default]
+    Unopened,
 }
 
 impl ClaimWatch {
     /// Makes no call.
-    pub fn new(api: Api<LockClaim>, name: String) -> Self {
-        let versions = transport::watch_one(api.clone(), &name, None).enumerate();
-        // The list with which it begins may come before the claim, so that absence is no deletion.
-        let versions = versions.skip_while(|(place, version)| ready(*place == 0 && matches!(version, Ok(None))));
-        let early = versions.map(|(_, version)| version).boxed().peekable();
-        Self { api, name, made_at: Moment::now(), early: Some(early) }
+    pub fn early(api: Api<LockClaim>, name: String) -> Self {
+        let stage = Stage::Listing(transport::watch_one(api.clone(), &name, None).boxed());
+        Self { api, name, stage }
     }
 
-    /// Whether it was made so long ago that it may hang on a dead connection.
-    pub fn is_stale(&self) -> bool {
-        (self.made_at + PROMPT).has_passed()
+    pub fn unopened(api: Api<LockClaim>, name: String) -> Self {
+        Self { api, name, stage: Stage::Unopened }
     }
 
-    /// Does `work`, and meanwhile opens the watch.
+    /// Does `work`, and meanwhile opens an early watch.
     pub async fn open_during<T>(&mut self, work: impl Future<Output = T>) -> T {
         tokio::select! {
             biased;
-            outcome = work => outcome,
             never = self.open() => never,
+            outcome = work => outcome,
         }
     }
 
     /// The claim's versions, given the one at which it was created. That one may come again.
     pub fn into_versions(self, created: String) -> Versions {
-        let is_stale = self.is_stale();
-        match self.early {
-            Some(early) if !is_stale => early.boxed(),
-            _ => transport::watch_one(self.api, &self.name, Some(created)).boxed(),
+        match self.stage {
+            Stage::Watching(versions) => versions,
+            // A grant must not wait for a list, which a busy server may put off.
+            Stage::Listing(_) | Stage::Unopened => transport::watch_one(self.api, &self.name, Some(created)).boxed(),
         }
     }
 
-    /// Never returns. A watch that fails is dropped, as its next list could come before the claim too.
+    /// Never returns, and is safe to cancel. A watch that fails is dropped, as it would list again.
     async fn open<T>(&mut self) -> T {
-        if let Some(early) = &mut self.early {
-            let first = Pin::new(early).peek().await;
+        if let Stage::Listing(versions) = &mut self.stage {
+            let listed = versions.next().await;
+            if let (Stage::Listing(versions), Some(Ok(None))) = (mem::take(&mut self.stage), listed) {
+                self.stage = Stage::Watching(Box::pin(versions.peekable()));
+            }
+        }
+        if let Stage::Watching(versions) = &mut self.stage {
+            let first = versions.as_mut().peek().await;
             if !matches!(first, Some(Ok(Some(_)))) {
-                self.early = None;
+                self.stage = Stage::Unopened;
             }
         }
         pending().await

@@ -100,6 +100,9 @@ impl Contender {
         if let Some(refusal) = &self.refusal {
             return Err(refusal.clone());
         }
+        if let Some(next) = self.contenders.get_mut(self.holds.len()) {
+            next.watch_early();
+        }
         // Only the API server can hold up a read, so one contender tells for all.
         let mut tell = Some(tell);
         let mut reads = Vec::new();

@@ -28,7 +28,7 @@ pub struct LockContender {
     claims: Api<LockClaim>,
     /// The lock as it was found. Only a plain one is looked for.
     lock: Option<DistributedLock>,
-    /// The watch for the next claim, which was opened while the lock was read. The mutex only keeps a contender `Sync`.
+    /// The watch for the next claim, if that is to open early. The mutex only keeps a contender `Sync`.
     watch: Mutex<Option<ClaimWatch>>,
     claim: Option<FiledClaim>,
 }
@@ -47,13 +47,21 @@ impl LockContender {
         }
     }
 
+    /// Lets the watch on its claim open while the lock is read. It is for a claim that is about to be filed.
+    pub fn watch_early(&mut self) {
+        if self.claim.is_none() {
+            let early = || ClaimWatch::early(self.claims.clone(), fresh_name(&self.wanted.spec.lock));
+            self.watch.get_mut().get_or_insert_with(early);
+        }
+    }
+
     /// Reads a plain lock, or creates it if the request says so. Fails if its work has been done already.
     pub async fn find_lock(&mut self, mut tell: Option<&mut impl FnMut(&Obstacle)>) -> Result<(), Error> {
         let tell_at = Moment::now() + PROMPT;
         let mut obstacle = Obstacle::silent_api_server();
-        let mut watch = self.new_watch();
         while self.wanted.is_plain() && self.lock.is_none() {
             let limit = self.limits.replacement().map_or(self.limits.answer, |limit| limit + PROMPT);
+            let mut watch = self.take_watch();
             let reply = tokio::select! {
                 reply = watch.open_during(self.get_or_create_lock()) => reply,
                 () = limit.wait() => return Err(Error::GaveUp(obstacle)),
@@ -149,12 +157,13 @@ impl LockContender {
             lease = Lease::from_seconds(lock.spec.lease_duration_seconds);
             self.limits.note_present();
         }
-        let watch = self.watch.get_mut().take().filter(|watch| !watch.is_stale()).unwrap_or_else(|| self.new_watch());
+        let watch = self.take_watch();
         FiledClaim::file(self.claims.clone(), watch, self.wanted.spec.clone(), notes, lease)
     }
 
-    fn new_watch(&self) -> ClaimWatch {
-        ClaimWatch::new(self.claims.clone(), fresh_name(&self.wanted.spec.lock))
+    fn take_watch(&mut self) -> ClaimWatch {
+        let unopened = || ClaimWatch::unopened(self.claims.clone(), fresh_name(&self.wanted.spec.lock));
+        self.watch.get_mut().take().unwrap_or_else(unopened)
     }
 
     /// A lock that this contender has queued for is never created again: it is being replaced.

@@ -40,7 +40,10 @@ pub fn no_such_lock(locks: &Api<DistributedLock>, name: &str) -> Error {
 fn follow(locks: Api<DistributedLock>, name: String, pause: Duration) -> Versions {
     let watch = transport::watch_one(locks.clone(), &name, None);
     let changes = sleep(pause).map(|()| watch).flatten_stream();
-    stream::once(async move { transport::call(locks.get_opt(&name)).await })
+    // A read that was cancelled by the grant would close the connection that the release needs, so it runs to its end.
+    let read = async move { tokio::spawn(async move { transport::call(locks.get_opt(&name)).await }).await.ok() };
+    stream::once(read)
+        .filter_map(ready)
         .chain(changes)
         .take_while(|version| ready(!matches!(version, Err(ApiError::Forbidden(_)))))
         .filter_map(|version| ready(version.ok()))

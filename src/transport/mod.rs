@@ -79,12 +79,13 @@ async fn within<T>(deadline: Duration, request: impl Future<Output = T>) -> Resu
     tokio::time::timeout(deadline, request).await.map_err(|_| ApiError::Unavailable(NO_REPLY.into()))
 }
 
-/// Every page of a list, each within the deadline.
+/// Every page of a list, each within the deadline. A list from the server's cache, at a given version, has one page.
 pub async fn list<K: Clone>(
     params: ListParams,
     page: impl AsyncFn(&ListParams) -> kube::Result<ObjectList<K>>,
 ) -> Result<Vec<K>, ApiError> {
-    let (mut params, mut items) = (params.limit(500), Vec::new());
+    let mut params = if params.resource_version.is_some() { params } else { params.limit(500) };
+    let mut items = Vec::new();
     let mut retries = 0;
     loop {
         let reply = within(CALL_DEADLINE, page(&params)).await?;

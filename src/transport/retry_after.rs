@@ -15,15 +15,16 @@ pub struct Pauses {
     refusals: Mutex<HashMap<Subject, (Status, Instant)>>,
 }
 
-/// The requests that one pause applies to.
+/// The requests that one pause applies to: their path, and the verb that kube tags them with. A server may well put off
+/// a list and still serve a watch.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Subject(Method, String);
+pub struct Subject(String, Option<&'static str>);
 
 impl Subject {
     /// `None` for a change to an existing object. Heartbeats, renewals and releases are such, and cannot wait.
     pub fn of<B>(request: &Request<B>) -> Option<Self> {
         let can_wait = [Method::GET, Method::POST].contains(request.method());
-        can_wait.then(|| Self(request.method().clone(), request.uri().path().into()))
+        can_wait.then(|| Self(request.uri().path().into(), request.extensions().get().copied()))
     }
 }
 

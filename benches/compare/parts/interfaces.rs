@@ -80,21 +80,15 @@ struct Scene<'a> {
 pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let many = bench.options.locks.get().div_ceil(5);
     let few = many.div_ceil(10);
-    let scenes = [Scene::new(bench, few).await?, Scene::new(bench, many).await?];
+    // One after the other, or a cost that grows with the whole cluster would fall on both alike.
+    let beside_few = measure(bench, few).await?;
+    let beside_many = measure(bench, many).await?;
     let method = format!(
         "Medians in ms, on free locks on the Lease. A command is timed from its start to its end. The other locks have \
-         standing holders at a long lease: {few} in one namespace and {many} in another, each with its own operator. \
-         The two take turns."
+         standing holders at a long lease: first {few}, and then {many} in a new namespace."
     );
     let mut table = Table::new("Each interface", method, &["What", "Beside few", "Beside many"]);
-    for (what, name) in USES {
-        let mut samples = [Samples::default(), Samples::default()];
-        for _ in 0..bench.samples(5) {
-            for (scene, samples) in scenes.iter().zip(&mut samples) {
-                samples.push(scene.time(what).await.with_context(|| format!("in {name}"))?);
-            }
-        }
-        let [beside_few, beside_many] = samples.map(|samples| samples.p50());
+    for ((what, name), (beside_few, beside_many)) in USES.into_iter().zip(beside_few.into_iter().zip(beside_many)) {
         table.row(json!([name, beside_few, beside_many]));
         if what != Use::KubectlOfAll {
             let allowed = if what == Use::StatusOfAll { 10.0 } else { NOISE };
@@ -103,6 +97,17 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     report.add(table);
     Ok(())
+}
+
+/// The median of each use.
+async fn measure(bench: &Bench, other_locks: usize) -> Result<Vec<f64>> {
+    let scene = Scene::new(bench, other_locks).await?;
+    let mut medians = Vec::new();
+    for (what, name) in USES {
+        let samples = Samples::take(bench.samples(5), async || scene.time(what).await).await;
+        medians.push(samples.with_context(|| format!("in {name}"))?.p50());
+    }
+    Ok(medians)
 }
 
 impl<'a> Scene<'a> {

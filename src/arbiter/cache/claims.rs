@@ -1,7 +1,7 @@
 //! Every claim on one lock, and those that have lately been deleted.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
@@ -148,6 +148,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-pub fn claim_uids(holders: &[Holder]) -> HashSet<&str> {
+/// Every waiter is looked up in it at each poll. With few holders, comparing is quicker than hashing.
+pub fn claim_uids(holders: &[Holder]) -> BTreeSet<&str> {
     holders.iter().filter_map(|holder| holder.claim_uid.as_deref()).collect()
 }

@@ -12,12 +12,12 @@ use super::refusals::Evidence;
 
 /// `view` is given if there is a lock.
 pub fn reads(evidence: Evidence, claims: &ClaimCache, pods: &PodReports, view: Option<View>) -> Vec<ApiCall> {
-    let mut wanted: BTreeSet<_> = claims.iter().map(|tracked| tracked.claim.namespace.as_str()).collect();
-    wanted.extend(pods.iter().map(|(_, pod, _)| pod.namespace.as_str()));
-    if let Some(View { lock, .. }) = view {
-        wanted.extend(lock.ledger.holders.iter().map(|holder| lock.namespace_of(holder)));
-    }
-    wanted.remove(evidence.host);
+    let of_claims = claims.iter().map(|tracked| tracked.claim.namespace.as_str());
+    let of_pods = pods.iter().map(|(_, pod, _)| pod.namespace.as_str());
+    let of_holders =
+        view.iter().flat_map(|View { lock, .. }| lock.ledger.holders.iter().map(|it| lock.namespace_of(it)));
+    let mut wanted: BTreeSet<_> =
+        of_claims.chain(of_pods).chain(of_holders).filter(|name| *name != evidence.host).collect();
     if !wanted.is_empty() && view.is_some_and(|view| view.lock.is_deleting) {
         wanted.insert(evidence.host);
     }

@@ -22,7 +22,8 @@ pub fn pod_claims(view: Option<View>, claims: &ClaimCache) -> Vec<PodClaim> {
         Some(PodClaim { pod, verdict: holder_verdict(holder, view?) })
     });
     let holding_claims = claim_uids(holders);
-    let others = claims.iter().map(|tracked| &tracked.claim).filter(|claim| !holding_claims.contains(&*claim.uid));
+    let others = claims.iter().map(|tracked| &tracked.claim);
+    let others = others.filter(|claim| claim.spec.pod.is_some() && !holding_claims.contains(&*claim.uid));
     let others = others.filter_map(|claim| {
         let pod = claim.spec.pod.as_ref().filter(|_| claim.invalid_because.is_none())?;
         let verdict = if claim.status.fencing_token.is_some() {

@@ -6,7 +6,6 @@ use crate::{
     api::{Holder, Location},
     arbiter::{
         calls::StoreCall,
-        health::StoreHealth,
         key::{KeyState, Ownership},
         plan::{
             grant::{self, Admission},
@@ -31,16 +30,13 @@ pub fn calls(plan: &Plan, view: View) -> Vec<(StoreCall, Instant)> {
     if let Some(release) = store.key.releases.iter().min_by_key(|release| release.is_tried) {
         calls.push((StoreCall::Release(release.tenure.clone()), if release.is_tried { retry_at } else { now }));
     }
-    let next_token = grant::token_floor(&plan.ledger, 1, view);
     match (plan.admission, &store.key.state, store.key.ownership()) {
         (Admission::NeedsKey, KeyState::Acquiring { tenure, retry_at: free_at }, _) => {
-            calls.push((StoreCall::Acquire(tenure.clone(), next_token), retry_at.max(*free_at)));
+            let floor = grant::token_floor(&plan.ledger, 1, view);
+            calls.push((StoreCall::Acquire(tenure.clone(), floor), retry_at.max(*free_at)));
         }
         (Admission::NeedsTokens(floor), _, Some(owned)) => {
             calls.push((StoreCall::Mint(owned.tenure.clone(), floor), retry_at));
-        }
-        (Admission::Blocked, KeyState::Held(owned), _) if should_mint_ahead(owned, plan, view) => {
-            calls.push((StoreCall::Mint(owned.tenure.clone(), next_token), now));
         }
         _ => {}
     }
@@ -54,16 +50,6 @@ pub fn calls(plan: &Plan, view: View) -> Vec<(StoreCall, Instant)> {
         calls.push((StoreCall::Inspect(store.key.tenure().cloned()), retry_at.max(due_at)));
     }
     calls
-}
-
-/// On the Lease a mint costs as much as a swap, so the next holder's token is minted while it waits. The watch on Leases
-/// then shows if the key is lost. Other stores answer quickly, and there the mint is the last check that we have the key.
-fn should_mint_ahead(owned: &Ownership, plan: &Plan, view: View) -> bool {
-    view.lock.location().is_some_and(Location::is_in_api_server)
-        && matches!(view.store.health, StoreHealth::Ok)
-        && plan.ledger.tenure.as_ref() == Some(&owned.tenure)
-        && plan.ledger.waiting > Some(0)
-        && grant::unused_tokens(&plan.ledger, owned).is_empty()
 }
 
 /// The key is renewed for each new heartbeat, so never for a dead client, and on a timer for holders that send none.

@@ -30,8 +30,8 @@ pub fn answers<'a>(
     due.sort_by_cached_key(|tracked| tracked.ticket());
 
     let may_tell_to_wait = !due.is_empty() && may_tell_to_wait(plan, view);
-    let queued = view.claims.iter().filter(|tracked| tracked.claim.status.says(reason::WAITING)).count();
-    let mut room = MAX_WAITERS.saturating_sub(queued);
+    let queued = || view.claims.iter().filter(|tracked| tracked.claim.status.says(reason::WAITING)).count();
+    let mut room = if due.is_empty() { 0 } else { MAX_WAITERS.saturating_sub(queued()) };
     due.into_iter().filter_map(move |tracked| {
         if is_garbage(tracked, view) && !adoption::needs_fencing_answer(tracked, view) {
             let call = collection::delete(&tracked.claim).filter(|_| has_been_recorded(tracked, plan, view))?;

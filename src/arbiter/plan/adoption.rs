@@ -7,7 +7,7 @@ use crate::{
     api::{FencingToken, Ledger, StopReason, condition::reason},
     arbiter::{
         cache::{claims::claim_uids, liveness::TrackedClaim, namespaces::Access},
-        objects::PodState,
+        objects::{Claim, PodState},
         state::View,
     },
 };
@@ -17,7 +17,9 @@ pub fn adopt_orphans(ledger: &mut Ledger, view: View) {
     let stored = &view.lock.ledger;
     let holding_claims = claim_uids(&stored.holders);
     let holding_pods = pod_uids(stored);
-    for tracked in view.claims.iter().filter(|tracked| !holding_claims.contains(tracked.claim.uid.as_str())) {
+    let may_be_at_work = |claim: &Claim| claim.status.fencing_token.is_some() || claim.spec.pod.is_some();
+    let suspects = view.claims.iter().filter(|tracked| may_be_at_work(&tracked.claim));
+    for tracked in suspects.filter(|tracked| !holding_claims.contains(tracked.claim.uid.as_str())) {
         let claim = &tracked.claim;
         let is_not_ours = |token| claim.is_foreign_to(view.lock) || Some(token) > stored.last_fencing_token;
         let pod = view.pods.of(claim).filter(|_| claim.pod_uid().is_some_and(|uid| !holding_pods.contains(uid)));
@@ -57,12 +59,12 @@ pub fn initialize(ledger: &mut Ledger, view: View) {
 /// because no ledger names a guest until it has been told something other than a refusal.
 pub fn needs_fencing_answer(tracked: &TrackedClaim, view: View) -> bool {
     let claim = &tracked.claim;
-    let was_listed = view.memory.listed_claims.as_ref().is_some_and(|listed| listed.contains(&claim.uid));
-    let may_be_named = claim.is_foreign_to(view.lock) || was_listed && claim.status.lock_uid.is_none();
-    let is_refused = claim.status.says(reason::LOCK_NOT_FOUND);
+    let was_listed = || view.memory.listed_claims.as_ref().is_some_and(|listed| listed.contains(&claim.uid));
+    let may_be_named = claim.is_foreign_to(view.lock) || claim.status.lock_uid.is_none() && was_listed();
+    let is_refused = || claim.status.says(reason::LOCK_NOT_FOUND);
     let needs_answer = match view.access(tracked) {
-        Access::Admitted => may_be_named || claim.is_guest() && is_refused,
-        Access::Refused => may_be_named && !is_refused && claim.invalid_because.is_none(),
+        Access::Admitted => may_be_named || claim.is_guest() && is_refused(),
+        Access::Refused => may_be_named && !is_refused() && claim.invalid_because.is_none(),
         Access::Unknown => true,
     };
     needs_answer && claim.status.fencing_token.is_none() && claim.release.is_none() && !claim.status.is_ended()

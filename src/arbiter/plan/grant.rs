@@ -127,7 +127,7 @@ pub fn token_floor(ledger: &Ledger, wanted: i64, view: View) -> FencingToken {
 }
 
 /// The tokens that were minted in this tenure and lie above every token that the ledger has granted. It may be empty.
-pub fn unused_tokens(ledger: &Ledger, owned: &Ownership) -> RangeInclusive<i64> {
+fn unused_tokens(ledger: &Ledger, owned: &Ownership) -> RangeInclusive<i64> {
     let (first, last) = owned.tokens.clone().map_or((0, 0), RangeInclusive::into_inner);
     after_last_token(ledger).max(first)..=last
 }

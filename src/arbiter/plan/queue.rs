@@ -1,6 +1,6 @@
 //! Who waits, in what order, and how many of the first fit beside the present holders.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use super::standing;
 use crate::{
@@ -38,7 +38,7 @@ struct Occupancy<'a> {
 
 /// In the order in which they are served.
 pub fn waiters<'a>(ledger: &Ledger, view: View<'a>) -> Vec<Waiter<'a>> {
-    let holders: HashMap<_, _> = ledger.holders.iter().map(|holder| (holder.claim_uid.as_ref(), holder)).collect();
+    let holders: BTreeMap<_, _> = ledger.holders.iter().map(|holder| (holder.claim_uid.as_ref(), holder)).collect();
     let as_waiter = |tracked: &'a TrackedClaim| {
         let holder = holders.get(&Some(&tracked.claim.uid));
         let may_queue = holder.is_none_or(|holder| holder.queues_again());

@@ -29,6 +29,9 @@ const COUNTER: &str = "distlock.dev/fencing-token";
 /// A busy Lease is read this often even though it is watched, in case the watch has gone silent.
 const RECHECK: Duration = Duration::from_secs(5);
 
+/// Well within the deadline of an acquire, which must not fail once it has taken the Lease.
+const FIRST_TOKEN_PATIENCE: Duration = Duration::from_millis(500);
+
 pub fn open(spec: &KubernetesBackend, client: &Client, settings: &Settings, shared: &Shared) -> Arc<dyn Store> {
     let api = Api::namespaced(client.clone(), &settings.namespace);
     let observer = shared.get(settings, "", || Observer::start(api.clone()));
@@ -129,7 +132,7 @@ impl TemplateCounter {
 }
 
 impl LeaseHold {
-    /// A failure of the counter is left for `mint` to report, as the Lease has been taken all the same.
+    /// A counter that fails or is slow is left for `mint` to report, as the Lease has been taken all the same.
     async fn acquire_with_template(
         &mut self,
         counter: &TemplateCounter,
@@ -139,10 +142,13 @@ impl LeaseHold {
         if acquisition != self.held() {
             return Ok((acquisition, None));
         }
-        let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await.ok();
-        // A Lease that was ours both before the counter rose and after it was ours all along.
-        let is_ours = self.occupant(self.lease.read().await?.as_ref()) == Occupant::Us;
-        Ok((acquisition, token.filter(|_| is_ours)))
+        let first_token = async {
+            let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await.ok()?;
+            // A Lease that was ours both before the counter rose and after it was ours all along.
+            let stored = self.lease.read().await.ok()?;
+            (self.occupant(stored.as_ref()) == Occupant::Us).then_some(token)
+        };
+        Ok((acquisition, tokio::time::timeout(FIRST_TOKEN_PATIENCE, first_token).await.ok().flatten()))
     }
 
     async fn mint_from_own_lease(&mut self, floor: FencingToken) -> Result<Minting, Fault> {

@@ -304,5 +304,5 @@ async fn list<K: Watchable>(api: Api<K>, selection: ListParams) -> Result<Vec<K>
 /// Lists from the API server's cache, which may lag by a moment. With an older etcd, any other list across namespaces
 /// decodes every object of its kind.
 async fn search_cache<K: Watchable>(api: Api<K>, selection: ListParams) -> Result<Vec<K>, ApiError> {
-    Ok(transport::call(api.list(&selection.match_any())).await?.items)
+    list(api, selection.match_any()).await
 }

@@ -60,7 +60,7 @@ async fn output(plugin: &ExecConfig, occasion: Occasion) -> Result<Vec<u8>, Stri
         let hint = hint.replace(|it: char| it.is_control() && !it.is_whitespace(), "");
         format!("cannot be run: {error}; {}", hint.trim())
     })?;
-    let output = child.wait_with_output().await.map_err(|error| format!("did not finish: {error}"))?;
+    let output = child.wait_with_output().await.map_err(|error| format!("gave output that cannot be read: {error}"))?;
     if !output.status.success() {
         return Err(format!("failed ({}); log in again", output.status));
     }
