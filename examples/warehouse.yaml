@@ -19,7 +19,7 @@ spec:
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
-  name: freeze
+  name: warehouse-freeze
   namespace: platform
 spec:
   allowedNamespaces: {}
@@ -36,7 +36,7 @@ spec:
         distlock.dev/lock: warehouse
       annotations:
         distlock.dev/namespace: platform
-        distlock.dev/also-shared: platform/freeze
+        distlock.dev/also-shared: platform/warehouse-freeze
     spec:
       schedulingGates:
         - name: distlock.dev/lock

@@ -185,9 +185,10 @@ impl Bidder<'_> {
             Error::NoSuchLock { .. } if self.bid.create => {
                 Failure::new(exit::NO_SUCH_LOCK, format!("{error}; does the namespace exist?"))
             }
-            Error::NoSuchLock { .. } => {
-                Failure::new(exit::NO_SUCH_LOCK, format!("{error}; check the name, or pass --create"))
-            }
+            Error::NoSuchLock { .. } => Failure::new(
+                exit::NO_SUCH_LOCK,
+                format!("{error}; check the name, add :ID if it is a LockTemplate's, or pass --create"),
+            ),
             Error::GaveUp(Obstacle::Busy(holder)) => {
                 let way_out = format!("try again later, or see `{}`", self.hints.status(&awaited));
                 Failure::new(self.bid.conflict_exit_code, format!("{lock:?} is busy: {holder}; {way_out}"))

@@ -156,7 +156,7 @@ impl WantedLock {
             return Ok(());
         }
         let cause = if self.is_foreign() { "it is in another namespace" } else { "an ID's lock is deleted after use" };
-        let way_out = "name a lock of your own namespace first, and take this one beside it";
+        let way_out = "name a lock of your own namespace first, and add this one with --also";
         Err(Error::Invalid(format!(
             "{:?} cannot record work as done once, as {cause}; {way_out}",
             self.name.to_string()

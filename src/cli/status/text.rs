@@ -108,14 +108,15 @@ fn queue(report: &Report, now: Timestamp) -> Vec<String> {
             if waiter.silent { "no heartbeat, so skipped".into() } else { String::new() },
         ]
     });
-    let mut lines = table(["#", "HOLDER", "NAMESPACE", "MODE", "PRIORITY", "WAITED", "CLAIM", "NOTE"], rows);
+    let mut lines = table(["#", "WAITER", "NAMESPACE", "MODE", "PRIORITY", "WAITED", "CLAIM", "NOTE"], rows);
     if report.queue.is_empty() {
         lines.clear();
     }
     let listed = report.queue.iter().filter(|waiter| !waiter.silent).count();
     let unlisted = usize::try_from(report.waiting).unwrap_or(0).saturating_sub(listed);
     if unlisted > 0 && report.settings.is_some() {
-        lines.push(format!("{} waiting in all, of which {unlisted} could not be listed", report.waiting));
+        let why = "they have just left, or are in a namespace that you may not read";
+        lines.push(format!("{} waiting in all, of which {unlisted} could not be listed: {why}", report.waiting));
     }
     lines
 }

@@ -65,19 +65,29 @@ impl Case<'_> {
             return Finding::new(Reason::Stopping, message)
                 .then("if you know that it has stopped", self.release(holder, " --force --assume-stopped"));
         }
-        let finding = Finding::new(Reason::Held, holder.describe());
+        let finding = Finding::new(Reason::Held, holder.describe() + &self.time_left(holder));
         match holder.kind() {
             HolderKind::Ttl(_) if self.is_own(holder) => {
                 finding.then("when its work is over", self.release(holder, ""))
             }
             // It may be a freeze, which those whom it keeps out are not to lift.
-            HolderKind::Manual if self.is_own(holder) => finding
-                .then("if this hold is yours and no longer needed (your name is recorded)", self.release(holder, "")),
+            HolderKind::Manual if self.is_own(holder) => finding.then(
+                "if this hold is yours and no longer needed; the release is recorded with your user name",
+                self.release(holder, ""),
+            ),
             HolderKind::Standing => {
                 finding.then("if this hold is yours and no longer needed", self.release(holder, ""))
             }
             _ => finding.then("to stop it and pass the lock on", self.release(holder, " --force")),
         }
+    }
+
+    /// For a hold with a time limit. It is a guess, as the operator times the limit by a clock of its own.
+    fn time_left(&self, holder: &Holder) -> String {
+        let HolderKind::Ttl(limit) = holder.kind() else { return String::new() };
+        let since = holder.renewed_at.as_ref().unwrap_or(&holder.acquired_at).0;
+        let passed = self.evidence.now.duration_since(since).try_into().unwrap_or_default();
+        format!(", in about {}", span(limit.saturating_sub(passed)))
     }
 
     /// Whether the holder's claim is in the namespace from which the lock is seen.

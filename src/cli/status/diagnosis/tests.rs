@@ -68,6 +68,15 @@ fn not_ready(why: &str) -> [(&'static str, Value); 2] {
 }
 
 #[test]
+fn a_time_limit_counts_from_the_last_renewal() {
+    let mut changes =
+        vec![("/lock/status/holders/0/keepAlive", json!("Manual")), ("/lock/status/holders/0/ttlSeconds", json!(7200))];
+    assert!(findings(&changes)[0].message.ends_with("in about 1h"), "{:?}", findings(&changes));
+    changes.push(("/lock/status/holders/0/renewedAt", json!("2027-01-01T12:00:00.000000Z")));
+    assert!(findings(&changes)[0].message.ends_with("in about 2h"), "{:?}", findings(&changes));
+}
+
+#[test]
 fn each_kind_of_holder_has_its_way_out() {
     let holder = |field, value: Value| (format!("/lock/status/holders/0/{field}"), value);
     for (changes, reason, command) in [
