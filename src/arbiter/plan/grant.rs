@@ -36,7 +36,7 @@ pub enum Admission {
 /// Grants all the waiters that fit, in one ledger, if nothing stands in the way. Closes a tenure that serves nobody.
 pub fn admit(ledger: &mut Ledger, waiters: &[Waiter], view: View) -> Admission {
     let fitting = &waiters[..queue::count_that_fit(waiters, ledger, view)];
-    let obstacle = obstacle(ledger, waiters.first(), fitting.len(), view);
+    let obstacle = obstacle(ledger, waiters.first(), fitting, view);
     let is_unwanted = matches!(obstacle, Some(Admission::Blocked | Admission::LedgerFull));
     if ledger.holders.is_empty() && ledger.tenure.as_ref().is_some_and(|open| is_unwanted || is_spent(open, view)) {
         ledger.closed_tenure = ledger.tenure.take();
@@ -55,23 +55,33 @@ pub fn admit(ledger: &mut Ledger, waiters: &[Waiter], view: View) -> Admission {
 }
 
 /// What stands between the waiters and the store.
-fn obstacle(ledger: &Ledger, first: Option<&Waiter>, fitting: usize, view: View) -> Option<Admission> {
+fn obstacle(ledger: &Ledger, first: Option<&Waiter>, fitting: &[Waiter], view: View) -> Option<Admission> {
     let lock = view.lock;
     let is_closed = lock.is_deleting || lock.is_moving() || adoption::has_unknown_pod(ledger, view);
     if is_closed || view.store.settings_fault.is_some() || view.memory.refusal.is_some() {
         Some(Admission::Blocked)
     } else if standing::is_unfiled(ledger, view) {
         Some(Admission::Delayed)
-    } else if fitting == 0 {
+    } else if fitting.is_empty() {
         let is_full = first.is_some_and(|first| queue::is_too_large(&first.tracked.claim, ledger));
         Some(if is_full { Admission::LedgerFull } else { Admission::Blocked })
-    } else if !ledger.initialized || !view.has_current_settings() || adoption::has_unfenced_claim(view) {
+    } else if !ledger.initialized
+        || !view.has_current_settings()
+        || adoption::has_unfenced_claim(view)
+        || fitting.iter().any(|waiter| rests_on_old_labels(waiter, view))
+    {
         Some(Admission::Delayed)
     } else if !lock.has_finalizer {
         Some(Admission::NeedsFinalizer)
     } else {
         None
     }
+}
+
+/// Whether it is a guest whose namespace has changed since it was last read, and so may be admitted no longer.
+fn rests_on_old_labels(waiter: &Waiter, view: View) -> bool {
+    let claim = &waiter.tracked.claim;
+    claim.is_guest() && !view.namespaces.is_current(&claim.namespace, None)
 }
 
 /// Whether the next holder should get a new tenure, rather than go on with this one.

@@ -53,6 +53,20 @@ fn a_namespace_that_is_not_admitted_hears_the_same_as_if_there_were_no_lock() {
 }
 
 #[test]
+fn a_namespace_that_has_lost_its_label_since_its_last_claim_is_read_before_a_grant() {
+    let mut world = open_world();
+    let first = world.contend_as(guest(), 100);
+    world.until(|world| world.clients[first].is_done);
+    world.run(1000);
+    world.label_guest(false);
+    world.run(1000);
+    world.operators[0].deaf_to = Some(|call| matches!(call, Call::Api(ApiCall::ReadNamespace(_))));
+    let second = world.contend_as(guest(), 100);
+    world.until(|world| status(world, second).says("LockNotFound"));
+    assert_eq!(world.starts, [first]);
+}
+
+#[test]
 fn a_pod_of_a_namespace_that_is_not_admitted_holds_nobody_up() {
     let mut world = world();
     let pod =
