@@ -53,7 +53,7 @@ pub fn refusal(server: &str, error: &rustls::Error) -> Option<Fault> {
     use rustls::Error::{AlertReceived, InvalidCertificate};
 
     let cause = match error {
-        InvalidCertificate(CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. }) => {
+        _ if is_for_another_name(error) => {
             "its certificate is for another name; reach it by a name that the certificate lists"
         }
         InvalidCertificate(CertificateError::Expired | CertificateError::ExpiredContext { .. }) => {
@@ -65,6 +65,12 @@ pub fn refusal(server: &str, error: &rustls::Error) -> Option<Fault> {
         _ => return None,
     };
     Some(Fault::denied(format!("TLS with {server} failed: {cause}")))
+}
+
+/// Whether the server's certificate was refused because it does not list the name that was dialled.
+pub fn is_for_another_name(error: &rustls::Error) -> bool {
+    use CertificateError::{NotValidForName, NotValidForNameContext};
+    matches!(error, rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
 }
 
 fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {

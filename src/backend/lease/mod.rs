@@ -124,6 +124,11 @@ impl Hold for LeaseHold {
 }
 
 impl TemplateCounter {
+    /// Issues a token. IDs that ask at the same time share one write.
+    async fn mint(&self, floor: FencingToken) -> Result<FencingToken, Fault> {
+        self.batches.raise(floor, |floor| self.raise(floor)).await
+    }
+
     async fn raise(&self, floor: FencingToken) -> Result<FencingToken, Fault> {
         let raised =
             self.lease.edit(|known| counted(known.map(|known| known.lease.clone()).unwrap_or_default(), floor));
@@ -143,7 +148,7 @@ impl LeaseHold {
             return Ok((acquisition, None));
         }
         let first_token = async {
-            let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await.ok()?;
+            let token = counter.mint(floor).await.ok()?;
             // A Lease that was ours both before the counter rose and after it was ours all along.
             let stored = self.lease.read().await.ok()?;
             (self.occupant(stored.as_ref()) == Occupant::Us).then_some(token)
@@ -163,7 +168,7 @@ impl LeaseHold {
         if !was_ours && self.renew().await? == Renewal::Lost {
             return Ok(Minting::Lost);
         }
-        let token = counter.batches.raise(floor, |floor| counter.raise(floor)).await?;
+        let token = counter.mint(floor).await?;
         Ok(self.renew().await?.minted(token))
     }
 

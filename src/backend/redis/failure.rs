@@ -90,9 +90,7 @@ pub fn is_unknown_command(reply: &Value) -> bool {
 }
 
 pub fn is_certificate_for_another_name(error: &RedisError) -> bool {
-    use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
-
-    matches!(tls_error(error), Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
+    tls_error(error).is_some_and(tls::is_for_another_name)
 }
 
 pub fn is_login_refused(error: &RedisError) -> bool {

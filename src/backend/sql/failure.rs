@@ -6,7 +6,10 @@ use sqlx::{error::DatabaseError, mysql::MySqlDatabaseError};
 use tokio::time::{Instant, sleep};
 
 use super::relay::Refusal;
-use crate::{api::condition::Fault, backend::dial};
+use crate::{
+    api::condition::Fault,
+    backend::{dial, tls},
+};
 
 /// For how long a call tries again while another session has a row locked, and how often.
 const PATIENCE: Duration = Duration::from_millis(400);
@@ -102,9 +105,8 @@ pub fn read_only(server: &str) -> Failure {
 }
 
 fn is_for_another_name(error: &io::Error) -> bool {
-    use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
-    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+    cause.is_some_and(tls::is_for_another_name)
 }
 
 /// PostgreSQL's SQLSTATEs have five characters, and MySQL's numbers four.

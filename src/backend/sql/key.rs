@@ -7,7 +7,7 @@ use crate::{
         condition::Fault,
         stores::{SqlFormat, spring_uuid},
     },
-    backend::{IdLock, refuse_id},
+    backend::{IdLock, counted_key, refuse_id},
 };
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Key {
 
     /// The key of the token counter that serves this one.
     pub fn counter(&self) -> &str {
-        self.id_lock.as_ref().map_or(&self.text, |id_lock| &id_lock.counter_key)
+        counted_key(&self.text, self.id_lock.as_ref())
     }
 
     /// Says why the key cannot be held. Other namespaces may read `why`, so only `place` names a table or an address.

@@ -11,7 +11,7 @@ use super::{
     failure::{Cause, Failure, unintelligible},
     pool::Pool,
 };
-use crate::{api::condition::FaultKind, backend::turns::Caller};
+use crate::backend::turns::Caller;
 
 /// How soon a change is noticed that makes no statement fail, such as a dropped index or a new right.
 const RESURVEY: Duration = Duration::from_secs(60);
@@ -104,7 +104,7 @@ impl<S: Survey> Surveyor<S> {
         let outcome = self.survey.run(&self.pool).await.map(Arc::new);
         match &outcome {
             Ok(findings) => *self.known.lock() = Some((findings.clone(), Instant::now())),
-            Err(failure) if failure.fault.kind == FaultKind::StoreUnreachable => {}
+            Err(failure) if failure.fault.is_unanswered() => {}
             Err(_) => self.forget(),
         }
         outcome

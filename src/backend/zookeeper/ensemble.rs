@@ -18,7 +18,7 @@ use super::{acl, session::Session};
 use crate::{
     api::{
         Guarantee,
-        condition::{Fault, FaultKind},
+        condition::Fault,
         stores::{ZooKeeperBackend, ZooKeeperLogin},
     },
     backend::{
@@ -115,7 +115,7 @@ impl Ensemble {
                 },
             }
             // A refusal says more than silence does.
-            let telling = faults.iter().flatten().min_by_key(|fault| fault.kind == FaultKind::StoreUnreachable);
+            let telling = faults.iter().flatten().min_by_key(|fault| fault.is_unanswered());
             if let Some(fault) = telling.filter(|_| faults.iter().all(Option::is_some)) {
                 return Err(fault.clone());
             }

@@ -4,7 +4,11 @@ mod file;
 mod pod;
 mod validate;
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use http::Uri;
 use kube::{
@@ -14,9 +18,9 @@ use kube::{
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-pub(super) use self::file::{Origin, decode_base64, parse_yaml};
+pub(super) use self::file::{Origin, parse_yaml};
 use self::{
-    file::{Context, Kubeconfig},
+    file::{Context, Kubeconfig, decode_base64},
     pod::Pod,
 };
 use super::{ConnectError, proxy, tls};
@@ -146,16 +150,26 @@ fn configure_tls(config: &mut Config, server: &str, cluster: Cluster, mut user: 
 
 /// The cluster's certificate authority, as PEM.
 fn authority(cluster: &Cluster) -> Result<Option<Vec<u8>>, ConnectError> {
-    match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
-        (Some(data), _) => decode_base64(data, "certificate-authority-data").map(Some),
-        (None, Some(path)) => read(path, "certificate-authority").map(Some),
+    let data = cluster.certificate_authority_data.as_deref();
+    data_or_file(data, cluster.certificate_authority.as_deref(), "certificate-authority")
+}
+
+/// Reads a setting that a kubeconfig gives either as base64 in `FIELD-data`, or as the path of a file in `FIELD`.
+pub(super) fn data_or_file(
+    data: Option<&str>,
+    path: Option<&str>,
+    field: &str,
+) -> Result<Option<Vec<u8>>, ConnectError> {
+    match (data, path) {
+        (Some(data), _) => decode_base64(data, &format!("{field}-data")).map(Some),
+        (None, Some(path)) => read(Path::new(path), field).map(Some),
         (None, None) => Ok(None),
     }
 }
 
 /// Reads the file that `field` names.
-pub(super) fn read(path: &str, field: &str) -> Result<Vec<u8>, ConnectError> {
-    fs::read(path).map_err(|error| ConnectError(format!("cannot read the {field} {path}: {error}")))
+pub(super) fn read(path: &Path, field: &str) -> Result<Vec<u8>, ConnectError> {
+    fs::read(path).map_err(|error| ConnectError(format!("cannot read the {field} {}: {error}", path.display())))
 }
 
 /// Without a scheme, a server is a host and a port that speak plain HTTP.

@@ -18,7 +18,7 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use super::{basic_authorization, source::Issued};
 use crate::transport::{
     ConnectError,
-    kubeconfig::{Origin, decode_base64, read},
+    kubeconfig::{Origin, data_or_file},
     proxy, root_cause,
     route::{HttpClient, Route},
     tls::{self, Trust},
@@ -142,10 +142,9 @@ impl Settings {
     fn http_client(&self, server: &Uri) -> Result<HttpClient, ConnectError> {
         const FILE: &str = "idp-certificate-authority";
         const DATA: &str = "idp-certificate-authority-data";
-        let trust = match (self.get(DATA), self.get(FILE)) {
-            (Some(data), _) => Trust::Only(tls::authorities(&decode_base64(data, DATA)?)?),
-            (None, Some(path)) => Trust::Only(tls::authorities(&read(path, FILE)?)?),
-            (None, None) => Trust::System,
+        let trust = match data_or_file(self.get(DATA), self.get(FILE), FILE)? {
+            Some(pem) => Trust::Only(tls::authorities(&pem)?),
+            None => Trust::System,
         };
         let tls = tls::Settings { trust, identity: None }.client_config()?;
         Ok(Route::new(proxy::from_environment(server)?.as_ref(), None)?.http_client(tls))

@@ -1,6 +1,6 @@
 //! Where a credential comes from: the kubeconfig, the files that it names, a plugin or an OIDC issuer.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use http::HeaderValue;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -11,7 +11,7 @@ use secrecy::ExposeSecret;
 use super::{Credential, Occasion, basic_authorization, oidc::Oidc, plugin};
 use crate::transport::{
     ConnectError,
-    kubeconfig::{Origin, decode_base64, read},
+    kubeconfig::{Origin, data_or_file, read},
     tls::{self, Identity, Trust},
 };
 
@@ -96,7 +96,7 @@ impl Source {
             return Ok(Trust::Anyone);
         }
         Ok(match (&self.config.root_cert_file, &self.config.root_cert) {
-            (Some(path), _) => Trust::Only(read_authorities(path)?),
+            (Some(path), _) => Trust::Only(tls::authorities(&read(path, "certificate-authority")?)?),
             (None, Some(certificates)) => Trust::Only(certificates.clone()),
             (None, None) => Trust::System,
         })
@@ -104,27 +104,19 @@ impl Source {
 }
 
 fn identity(user: &AuthInfo) -> Result<Option<Identity>, ConnectError> {
-    let certificate = match (&user.client_certificate_data, &user.client_certificate) {
-        (Some(data), _) => decode_base64(data, "client-certificate-data")?,
-        (None, Some(path)) => read(path, "client-certificate")?,
-        (None, None) => return Ok(None),
-    };
-    let key = match (&user.client_key_data, &user.client_key) {
-        (Some(data), _) => decode_base64(data.expose_secret(), "client-key-data")?,
-        (None, Some(path)) => read(path, "client-key")?,
-        (None, None) => return Err(ConnectError::new("the client certificate has no key; add client-key")),
+    let certificate_data = user.client_certificate_data.as_deref();
+    let certificate = data_or_file(certificate_data, user.client_certificate.as_deref(), "client-certificate")?;
+    let Some(certificate) = certificate else { return Ok(None) };
+    let key_data = user.client_key_data.as_ref().map(|data| data.expose_secret());
+    let Some(key) = data_or_file(key_data, user.client_key.as_deref(), "client-key")? else {
+        return Err(ConnectError::new("the client certificate has no key; add client-key"));
     };
     Ok(Some(Identity { certificate, key }))
 }
 
 fn read_token(path: &str) -> Result<String, ConnectError> {
-    let token = String::from_utf8_lossy(&read(path, "tokenFile")?).trim().to_owned();
+    let token = String::from_utf8_lossy(&read(Path::new(path), "tokenFile")?).trim().to_owned();
     if token.is_empty() { Err(ConnectError(format!("the tokenFile {path} is empty"))) } else { Ok(token) }
-}
-
-fn read_authorities(path: &Path) -> Result<Vec<Vec<u8>>, ConnectError> {
-    let unreadable = |error| ConnectError(format!("cannot read the certificate-authority {}: {error}", path.display()));
-    tls::authorities(&fs::read(path).map_err(unreadable)?)
 }
 
 fn bearer(token: &str) -> String {
