@@ -189,7 +189,8 @@ impl LeaseHold {
         }
         let mut lease = known.map(|known| known.lease.clone()).unwrap_or_default();
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.replace(self.tenure.id.clone()).as_ref() != Some(&self.tenure.id) {
+        if spec.holder_identity.as_ref() != Some(&self.tenure.id) {
+            spec.holder_identity = Some(self.tenure.id.clone());
             spec.acquire_time = Some(MicroTime(Timestamp::now()));
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             if self.store.format == Some(LeaseFormat::Terraform) {

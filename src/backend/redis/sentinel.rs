@@ -52,10 +52,11 @@ impl Sentinels {
     pub async fn primary(&self) -> Result<Arc<Server>, Fault> {
         let Opinion { epoch, primary: address } = self.newest_opinion().await?;
         let mut primary = self.primary.lock();
-        if let Some(known) = primary.as_mut().filter(|known| epoch < known.epoch)
-            && known.doubted.get_or_insert_with(Instant::now).elapsed() < RESET_AFTER
-        {
-            return Ok(known.server.clone());
+        if let Some(known) = primary.as_mut().filter(|known| epoch < known.epoch) {
+            let doubted_since = *known.doubted.get_or_insert_with(Instant::now);
+            if doubted_since.elapsed() < RESET_AFTER {
+                return Ok(known.server.clone());
+            }
         }
         let server = primary.take().map(|known| known.server).filter(|server| server.address == address);
         let server = server.unwrap_or_else(|| Arc::new(Server::new(self.login.at(address), &self.changes)));

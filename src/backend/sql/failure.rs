@@ -64,6 +64,11 @@ impl Failure {
         Self { cause: Cause::Disconnected, fault }
     }
 
+    /// Whether the tables, or the role's rights on them, may have changed since they were last read.
+    pub fn suggests_changed_tables(&self) -> bool {
+        matches!(self.cause, Cause::Missing | Cause::Forbidden)
+    }
+
     pub fn lost_a_race(&self) -> bool {
         matches!(self.cause, Cause::Contended | Cause::Duplicate)
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     connection::Reply,
-    failure::{Cause, Failure, unintelligible},
+    failure::{Failure, unintelligible},
     pool::Pool,
 };
 use crate::backend::turns::Caller;
@@ -75,8 +75,12 @@ impl<S: Survey> Surveyor<S> {
         loop {
             let (prepared, statements) = prepare(self.findings(caller).await?)?;
             let _turn = self.pool.turns.take(caller).await;
-            match self.pool.commit(&statements).await {
-                Err(failure) if self.learn_from(&failure) && is_first => is_first = false,
+            let outcome = self.pool.commit(&statements).await;
+            if let Err(failure) = &outcome {
+                self.learn_from(failure);
+            }
+            match outcome {
+                Err(failure) if is_first && failure.suggests_changed_tables() => is_first = false,
                 outcome => return Ok((prepared, outcome?)),
             }
         }
@@ -86,13 +90,11 @@ impl<S: Survey> Surveyor<S> {
         *self.known.lock() = None;
     }
 
-    /// Drops the findings if `failure` suggests that the tables have changed, and says whether it did.
-    pub fn learn_from(&self, failure: &Failure) -> bool {
-        let has_changed = matches!(failure.cause, Cause::Missing | Cause::Forbidden);
-        if has_changed {
+    /// Drops the findings if `failure` suggests that the tables have changed.
+    pub fn learn_from(&self, failure: &Failure) {
+        if failure.suggests_changed_tables() {
             self.forget();
         }
-        has_changed
     }
 
     fn usable_by(self: &Arc<Self>, caller: Caller) -> Option<Arc<S::Findings>> {
