@@ -33,8 +33,8 @@ pub struct Pool {
 pub trait Work<C, T>: for<'a> Fn(&'a mut Connection, &'a C) -> BoxFuture<'a, Result<T, Failure>> {}
 impl<C, T, F: for<'a> Fn(&'a mut Connection, &'a C) -> BoxFuture<'a, Result<T, Failure>>> Work<C, T> for F {}
 
-/// Makes sure that the next call fares better, unless the server answers this one.
-struct Doubt<'a> {
+/// Prepares the pool for the next call if this one is cancelled, or finds that its reused connection is broken.
+struct FailureGuard<'a> {
     pool: Option<&'a Arc<Pool>>,
     /// Whether the connection was there before the call.
     is_reused: bool,
@@ -67,13 +67,13 @@ impl Pool {
                 Some(connection) => connection,
                 None => self.fresh().await?,
             };
-            let mut doubt = Doubt { pool: Some(self), is_reused };
+            let mut guard = FailureGuard { pool: Some(self), is_reused };
             let outcome = work(&mut connection, context).await;
             // The server may have closed it long ago, for idling or in a restart.
             if is_reused && matches!(outcome, Err(Failure::Io(_))) {
                 continue;
             }
-            doubt.pool.take();
+            guard.pool.take();
             return outcome.inspect(|_| self.put(connection)).map_err(|failure| self.fault(failure));
         }
     }
@@ -116,7 +116,7 @@ impl Pool {
     }
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for FailureGuard<'_> {
     fn drop(&mut self) {
         let Some(pool) = self.pool else { return };
         if self.is_reused {

@@ -24,7 +24,7 @@ use crate::{api::condition::Fault, backend::dial::look_up};
 /// For dialling, and for each reply. Under the operator's longest deadline, so that status names the silent server.
 const DEADLINE: Duration = Duration::from_secs(4);
 
-/// A link that has owed a reply for this long gets no new calls. Under the operator's shortest deadline.
+/// A link that has waited this long for a reply gets no new calls. This is less than the operator's shortest deadline.
 const STALL: Duration = Duration::from_millis(800);
 
 /// Keeps one working link to a server.
@@ -62,11 +62,11 @@ struct State {
     greeting: OnceLock<Greeting>,
     /// Why the link ended, for every call that it left unanswered.
     fault: OnceLock<Fault>,
-    debt: Mutex<Debt>,
+    pending: Mutex<Pending>,
 }
 
-/// The replies that the server owes, and since when it has sent none.
-struct Debt {
+/// How many replies are outstanding, and since when the server has sent none.
+struct Pending {
     replies: usize,
     since: Instant,
 }
@@ -102,7 +102,7 @@ impl Link {
     /// Queues the commands at once, in call order. Gives one value for each, which may be the server's error.
     pub fn send(&self, commands: Pipeline) -> impl Future<Output = Result<Vec<Value>, Fault>> + use<> {
         let (reply, replied) = oneshot::channel();
-        self.state.owe();
+        self.state.note_request();
         _ = self.requests.send(Request { commands, reply });
         let (endpoint, state) = (self.endpoint.clone(), self.state.clone());
         async move {
@@ -116,8 +116,8 @@ impl Link {
 
     fn dial(endpoint: Arc<Endpoint>, changes: Option<Changes>) -> Self {
         let (requests, queue) = mpsc::unbounded_channel();
-        let debt = Mutex::new(Debt { replies: 0, since: Instant::now() });
-        let state = Arc::new(State { greeting: OnceLock::new(), fault: OnceLock::new(), debt });
+        let pending = Mutex::new(Pending { replies: 0, since: Instant::now() });
+        let state = Arc::new(State { greeting: OnceLock::new(), fault: OnceLock::new(), pending });
         tokio::spawn(serve(endpoint.clone(), changes, state.clone(), queue));
         Self { endpoint, requests, state }
     }
@@ -127,23 +127,23 @@ impl Link {
     }
 
     fn is_stalled(&self) -> bool {
-        let debt = self.state.debt.lock();
-        debt.replies > 0 && debt.since.elapsed() > STALL
+        let pending = self.state.pending.lock();
+        pending.replies > 0 && pending.since.elapsed() > STALL
     }
 }
 
 impl State {
-    fn owe(&self) {
-        let mut debt = self.debt.lock();
-        if debt.replies == 0 {
-            debt.since = Instant::now();
+    fn note_request(&self) {
+        let mut pending = self.pending.lock();
+        if pending.replies == 0 {
+            pending.since = Instant::now();
         }
-        debt.replies += 1;
+        pending.replies += 1;
     }
 
-    fn settle(&self) {
-        let mut debt = self.debt.lock();
-        *debt = Debt { replies: debt.replies - 1, since: Instant::now() };
+    fn note_reply(&self) {
+        let mut pending = self.pending.lock();
+        *pending = Pending { replies: pending.replies - 1, since: Instant::now() };
     }
 }
 
@@ -190,7 +190,7 @@ async fn relay(
         let values = within_deadline(endpoint, connection.req_packed_commands(&commands, 0, commands.len())).await;
         _ = reply.send(values.map_err(|fault| _ = state.fault.set(fault))?);
     }
-    state.settle();
+    state.note_reply();
     Ok(())
 }
 

@@ -45,7 +45,7 @@ pub struct Layout {
     /// Set if the table's name may lead other roles to another table. Holders then finish, and no new one starts.
     ambiguity: Option<Fault>,
     /// Why a crash of the server can lose a held row.
-    frailty: Option<&'static str>,
+    durability_warning: Option<&'static str>,
 }
 
 /// The columns that are read and written.
@@ -91,7 +91,7 @@ impl Layout {
         let columns = Columns::find(wanted, &relation).map_err(refuse)?;
         let zone = find_zone(wanted, dialect, catalog, &columns).map_err(refuse)?;
 
-        let frailty = match (relation.is_logged, catalog.flushes_commits, dialect) {
+        let durability_warning = match (relation.is_logged, catalog.flushes_commits, dialect) {
             (false, ..) => Some("the table is UNLOGGED, so a crash empties it; set it LOGGED"),
             (_, false, Dialect::Postgres) => Some("fsync is off, so a crash can lose a held row; turn it on"),
             (_, false, Dialect::MySql) => Some("a crash can lose a held row; set innodb_flush_log_at_trx_commit to 1"),
@@ -111,7 +111,7 @@ impl Layout {
             owners: None,
             quota: Quota::unlimited(dialect),
             login_warning: None,
-            frailty,
+            durability_warning,
         })
     }
 
@@ -160,15 +160,16 @@ impl Layout {
     }
 
     pub fn inspection(&self, occupant: Occupant) -> Inspection {
-        let (guarantee, frailty) = match (self.recipe.writes_owner(), self.frailty) {
+        let (guarantee, durability_warning) = match (self.recipe.writes_owner(), self.durability_warning) {
             // A row lock never reaches the disk, so it makes no difference how well the disk is written.
             (false, _) => (Guarantee::Session, None),
-            (true, Some(frailty)) => (Guarantee::BestEffort, Some(frailty.to_owned())),
+            (true, Some(durability_warning)) => (Guarantee::BestEffort, Some(durability_warning.to_owned())),
             (true, None) => (Guarantee::DurableServer, None),
         };
         let table = format!("{}.{}", self.relation.schema, self.relation.name);
         let ambiguity = self.ambiguity.as_ref().map(Fault::to_string);
-        let warning = ambiguity.or(frailty).or(self.login_warning.map(Into::into)).or(self.counters.warning());
+        let warning =
+            ambiguity.or(durability_warning).or(self.login_warning.map(Into::into)).or(self.counters.warning());
         Inspection { occupant, expiry: Expiry::Unknown, guarantee, table: Some(table), warning }
     }
 

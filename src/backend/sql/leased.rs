@@ -18,18 +18,18 @@ pub struct LeasedHold(pub Handle);
 #[async_trait]
 impl Hold for LeasedHold {
     async fn inspect(&mut self) -> Result<Inspection, Fault> {
-        let (row, reply) = self.0.insist(Caller::Onlooker, Row::look).await?;
+        let (row, reply) = self.0.commit_with_retries(Caller::Onlooker, Row::look).await?;
         let state = row.state(&reply)?;
         if row.layout.columns.expiry.is_none() && matches!(state, State::Free { has_lapsed_owner: true, .. }) {
             // Applications cannot see an expiry that is kept in our own table, and would wait for ever.
-            self.0.tidy(Row::evict).await?;
+            self.0.commit_housekeeping(Row::evict).await?;
         }
         Ok(row.inspection(state, &reply))
     }
 
     async fn acquire(&mut self) -> Result<Acquisition, Fault> {
         // Looking first spares the server a failed write, and a line in its log, for each try at a busy key.
-        let (row, reply) = self.0.insist(Caller::Onlooker, Row::look).await?;
+        let (row, reply) = self.0.commit_with_retries(Caller::Onlooker, Row::look).await?;
         let is_held = match row.state(&reply)? {
             State::Taken => false,
             State::Ours => self.as_owner(Row::renew).await?.is_some(),
@@ -77,7 +77,7 @@ impl LeasedHold {
 
     /// Commits `statements`, and returns their reply if it shows the row as ours.
     async fn as_owner(&self, statements: impl Fn(&Row) -> Vec<String>) -> Result<Option<(Row, Reply)>, Failure> {
-        match self.0.insist(Caller::Owner, statements).await {
+        match self.0.commit_with_retries(Caller::Owner, statements).await {
             // A new owner may keep the row locked for as long as it likes, but the row can still be read.
             Err(failure) if failure.cause == Cause::Contended && !self.is_ours().await? => Ok(None),
             outcome => Ok(Some(outcome?).filter(|(_, reply)| Row::shows_ours(reply))),

@@ -41,8 +41,9 @@ pub struct Pool {
     primary: AtomicUsize,
 }
 
-/// Unless it is dispelled, drops the idle connections: what stalled or broke one has likely done so to all.
-struct Doubt<'a>(&'a Pool);
+/// Drops the idle connections unless it is disarmed, because whatever stalled or broke one connection has probably done
+/// the same to the others.
+struct FailureGuard<'a>(&'a Pool);
 
 impl Pool {
     pub fn new(address: Address) -> Self {
@@ -68,16 +69,16 @@ impl Pool {
     }
 
     pub async fn send(&self, mut connection: Connection, sql: &str) -> Result<(Connection, Reply), Failure> {
-        let doubt = Doubt(self);
+        let guard = FailureGuard(self);
         match self.in_time(connection.send(sql)).await {
             Ok(reply) => {
-                doubt.dispel();
+                guard.disarm();
                 Ok((connection, reply))
             }
             Err(failure) if failure.cause == Cause::Disconnected => Err(failure),
             Err(failure) => {
                 self.roll_back(connection).await;
-                doubt.dispel();
+                guard.disarm();
                 Err(failure)
             }
         }
@@ -171,13 +172,13 @@ impl Pool {
     }
 }
 
-impl Doubt<'_> {
-    fn dispel(self) {
+impl FailureGuard<'_> {
+    fn disarm(self) {
         mem::forget(self);
     }
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for FailureGuard<'_> {
     fn drop(&mut self) {
         self.0.idle.forget();
     }

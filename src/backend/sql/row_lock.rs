@@ -46,14 +46,14 @@ impl SessionLock for RowLock {
     }
 
     async fn inspect(&self) -> Result<Inspection, Failure> {
-        let (row, reply) = self.0.insist(Caller::Onlooker, Row::look).await?;
+        let (row, reply) = self.0.commit_with_retries(Caller::Onlooker, Row::look).await?;
         let state = row.state(&reply)?;
         if state == State::Absent && self.0.key.is_for_an_id() {
             let (_, reply) = self.0.commit(Caller::Onlooker, |row| vec![self.marker(row).look()]).await?;
             return Ok(row.layout.inspection(Name::occupant(&reply)));
         }
         if state == State::Absent {
-            self.0.tidy(Row::seed).await?;
+            self.0.commit_housekeeping(Row::seed).await?;
         }
         if state != State::Taken {
             self.prove_once(&row).await?;
@@ -68,8 +68,8 @@ impl SessionLock for RowLock {
             match self.attempt(&row, lease).await {
                 Ok(Attempt::Locked(connection)) => return Ok(Some((connection, target(&row.layout)))),
                 Ok(Attempt::Taken) => break,
-                Ok(Attempt::Absent) => self.0.tidy(Row::seed).await?,
-                Ok(Attempt::HasLapsedOwner) => self.0.tidy(Row::evict).await?,
+                Ok(Attempt::Absent) => self.0.commit_housekeeping(Row::seed).await?,
+                Ok(Attempt::HasLapsedOwner) => self.0.commit_housekeeping(Row::evict).await?,
                 Err(failure) if failure.lost_a_race() => break,
                 Err(failure) => {
                     self.0.table.surveyor.learn_from(&failure);
@@ -87,7 +87,7 @@ impl SessionLock for RowLock {
             return Ok(floor);
         }
         let raise = |row: &Row| row.layout.counters.raise(&self.0.key, floor, None);
-        let (row, reply) = self.0.insist(Caller::Owner, raise).await?;
+        let (row, reply) = self.0.commit_with_retries(Caller::Owner, raise).await?;
         Ok(row.layout.counters.token(&reply, floor)?)
     }
 }

@@ -60,16 +60,17 @@ impl Handle {
         self.table.surveyor.commit(caller, prepare).await.map_err(|failure| self.key.explain(failure))
     }
 
-    /// Commits housekeeping, which a rival who is at it too does just as well.
-    pub async fn tidy(&self, statements: fn(&Row) -> Vec<String>) -> Result<(), Failure> {
+    /// Losing a race is no error here, because the rival that won has done the same housekeeping.
+    pub async fn commit_housekeeping(&self, statements: fn(&Row) -> Vec<String>) -> Result<(), Failure> {
         match self.commit(Caller::Onlooker, statements).await {
             Err(failure) if !failure.lost_a_race() => Err(failure),
             _ => Ok(()),
         }
     }
 
-    /// Commits, riding out the brief locks of rivals who look at the row. It never waits for that row in the database.
-    pub async fn insist(
+    /// Retries for a moment, because a rival that reads the row locks it briefly. It never waits for that row in the
+    /// database.
+    pub async fn commit_with_retries(
         &self,
         caller: Caller,
         statements: impl Fn(&Row) -> Vec<String>,
