@@ -11,7 +11,8 @@ use super::{
     timing::{Lease, seconds},
 };
 
-/// No guest keeps the namespace of its lock from going for longer than this and a lease.
+/// When a lock's namespace is being deleted, a pod in another namespace gets at most this much of its grace period.
+/// Otherwise it could delay that deletion for as long as it liked.
 const LONGEST_GUEST_GRACE: Duration = Duration::from_secs(300);
 
 /// One holder of the lock.
@@ -162,7 +163,7 @@ pub enum StopReason {
 pub struct GrantId(FencingToken, Option<String>);
 
 impl Holder {
-    /// A standing holder's stays the same when its claim is filed again.
+    /// A standing holder's ID leaves out the claim's UID, so that it stays the same when the claim is created again.
     pub fn grant_id(&self) -> GrantId {
         GrantId(self.fencing_token, self.claim_uid.clone().filter(|_| self.kind() != HolderKind::Standing))
     }
@@ -186,7 +187,8 @@ impl Holder {
         }
     }
 
-    /// The first reason stands, except that a dismissal replaces a fault, and the deletion of the namespace a dismissal.
+    /// Records why the holder must stop. The first reason is kept, with two exceptions: a dismissal replaces a fault,
+    /// and `NamespaceDeleted` replaces `ForcedRelease` or `MaxHoldExceeded`.
     pub fn ask_to_stop(&mut self, why: StopReason) {
         let is_news = match self.phase() {
             HolderPhase::Active => true,

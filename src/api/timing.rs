@@ -66,11 +66,12 @@ impl Lease {
         self.deadline() - self.grace()
     }
 
-    /// Between tries to get a holder's heartbeat through, when the last good one is this old.
+    /// How long a holder waits before it sends a heartbeat again, if its last confirmed one was sent `age` ago.
     ///
-    /// Each try leaves a third of the time that the one before it left, so a server that comes back to a crowd sees the
-    /// most urgent first, and few at once. A try that was sent to a stopped server has time to be answered before the
-    /// one that follows the worst-timed outage of half a lease.
+    /// Retries are timed by how long the holder has left until it must stop: each comes when a third as much is left as
+    /// at the one before. So an API server that recovers hears from the most urgent holders first, and from few at
+    /// once. One retry comes just after the worst-timed outage of half a lease. The one before it is early enough to be
+    /// answered first, if the server was only paused.
     pub fn retry_interval(self, age: Duration) -> Duration {
         let Some(left) = self.stop_after().checked_sub(age) else { return self.grace() / 2 };
         let after_outage = self.0 * 3 / 50;

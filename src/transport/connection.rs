@@ -1,5 +1,7 @@
-//! The client that carries every call. kube's own retries behind the caller's back, logs in otherwise than kubectl, and
-//! tries every idle connection in turn after all have died in silence.
+//! The HTTP client for every call to the API server.
+//!
+//! kube's own client does not suit a lease. It retries without telling the caller, and it does not log in as kubectl
+//! does. When all of its idle connections have died silently, it also tries each of them in turn.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,5 @@
-//! Tells a right that is gone from an API server that has just started, and refuses everyone for a moment.
+//! Decides whether a permission is really gone. An API server that has just started refuses everyone for a moment, so
+//! refusals count only once they have lasted.
 
 use std::time::{Duration, Instant};
 
