@@ -89,8 +89,8 @@ pub fn claim(object: &DynamicObject) -> Claim {
         renewal: annotation(annotation::RENEWAL).and_then(|text| TtlRenewal::parse(text)),
         released_by: person(object, annotation::RELEASED_BY),
         release: annotation(annotation::RELEASED).map(|_| Release {
-            has_succeeded: annotation(annotation::SUCCEEDED).is_some_and(|value| value == "true"),
-            is_unused: annotation(annotation::UNUSED).is_some_and(|value| value == "true"),
+            has_succeeded: is_annotated_true(object, annotation::SUCCEEDED),
+            is_unused: is_annotated_true(object, annotation::UNUSED),
             assumed_by: person(object, annotation::ASSUMED_STOPPED_BY),
         }),
         forced_by: person(object, annotation::FORCED_BY),
@@ -101,7 +101,7 @@ pub fn claim(object: &DynamicObject) -> Claim {
             requested_at: annotation(annotation::REQUESTED_AT).and_then(|time| time.parse().ok()),
             ticket: annotation(annotation::REQUEST_TICKET).and_then(|ticket| ticket.parse().ok()),
             job_uid: annotation(annotation::JOB).filter(|uid| uid.len() <= MAX_UID_LENGTH).cloned(),
-            will_not_wait: annotation(annotation::NO_WAIT).is_some_and(|value| value == "true"),
+            will_not_wait: is_annotated_true(object, annotation::NO_WAIT),
         },
         status: ClaimStatus::deserialize(&object.data["status"]).unwrap_or_default(),
     }
@@ -122,6 +122,10 @@ fn check_claim(spec: &LockClaimSpec, namespace: &str, name: &str) -> Result<(), 
     } else {
         Ok(())
     }
+}
+
+fn is_annotated_true(object: &DynamicObject, annotation: &str) -> bool {
+    object.annotations().get(annotation).is_some_and(|value| value == "true")
 }
 
 /// The name goes into the ledger, whose size must stay bounded.

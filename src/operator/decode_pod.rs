@@ -134,7 +134,7 @@ fn pod(object: &core::Pod) -> Pod {
         priority,
         is_ready_to_release: match &until {
             Until::PodEnds => false,
-            Until::Ready => condition(&status, "Ready").is_some_and(|it| it.status == "True"),
+            Until::Ready => is_condition_true(&status, "Ready"),
             Until::ContainerEnds(name) => has_ended_for_good(name, &spec, &status),
         },
         holds_until_ready: until == Until::Ready,
@@ -187,8 +187,8 @@ fn setting<T: Default>(
 
 fn progress(spec: &PodSpec, status: &PodStatus, is_gated: bool, is_deleting: bool) -> Progress {
     let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let is_initialized = spec.init_containers.iter().flatten().next().is_none()
-        || condition(status, "Initialized").is_some_and(|it| it.status == "True");
+    let is_initialized =
+        spec.init_containers.iter().flatten().next().is_none() || is_condition_true(status, "Initialized");
     // A pod that is being deleted can no longer be given a node, nor can one that has ended behind its gate.
     let never_runs = is_deleting && spec.node_name.is_none() || is_over && is_gated;
     if never_runs || has_stopped(spec, status, is_over) {
@@ -215,7 +215,7 @@ fn has_stopped(spec: &PodSpec, status: &PodStatus, is_over: bool) -> bool {
     let is_collected =
         condition(status, "DisruptionTarget").is_some_and(|it| it.reason.as_deref() == Some("DeletionByPodGC"));
     let never_began = || {
-        let is_initialized = condition(status, "Initialized").is_some_and(|it| it.status == "True");
+        let is_initialized = is_condition_true(status, "Initialized");
         !is_initialized && inits.clone().any(|it| exit_code(it).is_some())
     };
     if is_over && !is_collected && (have_ended || never_began()) {
@@ -223,20 +223,24 @@ fn has_stopped(spec: &PodSpec, status: &PodStatus, is_over: bool) -> bool {
     }
 
     // A container's own policy may restart it whatever the pod's says. A sidecar's does so only while the others run.
-    let has_own_policy = spec.containers.iter().any(|container| container.restart_policy.is_some());
+    let has_own_policy = has_container_restart_policy(spec);
     let has_sidecar = spec.init_containers.iter().flatten().any(|container| container.restart_policy.is_some());
     let sidecars_have_ended = !has_sidecar || inits.clone().all(|it| exit_code(it).is_some());
     let will_restart = codes.iter().any(|code| restarts_after(*code, spec));
-    let is_restarting = condition(status, "AllContainersRestarting").is_some_and(|it| it.status == "True");
+    let is_restarting = is_condition_true(status, "AllContainersRestarting");
     have_ended && sidecars_have_ended && !will_restart && !has_own_policy && !is_restarting
 }
 
 /// Whether the kubelet shows that this container has ended, and nothing in the spec could start it again.
 fn has_ended_for_good(name: &str, spec: &PodSpec, status: &PodStatus) -> bool {
     // A container with a policy of its own may have a rule that restarts all of them.
-    let has_own_policy = spec.containers.iter().any(|container| container.restart_policy.is_some());
+    let has_own_policy = has_container_restart_policy(spec);
     let code = status.container_statuses.iter().flatten().find(|it| it.name == name).and_then(exit_code);
     code.is_some_and(|code| !restarts_after(code, spec)) && !has_own_policy
+}
+
+fn has_container_restart_policy(spec: &PodSpec) -> bool {
+    spec.containers.iter().any(|container| container.restart_policy.is_some())
 }
 
 fn restarts_after(exit_code: i32, spec: &PodSpec) -> bool {
@@ -264,6 +268,10 @@ fn exit_code(container: &ContainerStatus) -> Option<i32> {
 
 fn is_running(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.running.is_some())
+}
+
+fn is_condition_true(status: &PodStatus, kind: &str) -> bool {
+    condition(status, kind).is_some_and(|condition| condition.status == "True")
 }
 
 fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a core::PodCondition> {

@@ -45,7 +45,7 @@ fn write_changes(earlier: &Lock, later: &Lock) {
 /// An end repeats all that its grant said, so it can be read after the grant's line has been rotated away.
 fn write_line(lock: &Lock, holder: &Holder, message: &str, outcome: Option<&str>) {
     let namespace = lock.namespace.clone();
-    let name = match lock.spec.as_ref().and_then(|spec| spec.made_from.clone()) {
+    let name = match lock.made_from().cloned() {
         Some(made_from) => FullLockName { namespace, name: made_from.template, id: Some(made_from.id) },
         None => FullLockName { namespace, name: lock.name.clone(), id: None },
     };

@@ -79,8 +79,7 @@ impl Entry {
         if usage == Usage::default() {
             entries.remove(&self.key);
         } else {
-            let made_from = lock.spec.as_ref().and_then(|spec| spec.made_from.as_ref());
-            let shown_name = made_from.map_or(&lock.name, |made_from| &made_from.template);
+            let shown_name = lock.made_from().map_or(&lock.name, |made_from| &made_from.template);
             entries.insert(self.key, (Name { namespace: lock.namespace.clone(), lock: shown_name.clone() }, usage));
         }
     }

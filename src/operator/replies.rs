@@ -101,7 +101,7 @@ impl Replies {
                 self.log("SetLabel", began, reply.as_ref().err());
                 let reply = match reply {
                     Ok(candidate) => LabelReply::Candidate(candidate),
-                    Err(ApiError::Unavailable(_) | ApiError::Login(_)) => LabelReply::Unanswered,
+                    Err(error) if is_unanswered(&error) => LabelReply::Unanswered,
                     Err(_) => LabelReply::Refused,
                 };
                 (Outcome::Label(call, reply), began)
@@ -110,7 +110,7 @@ impl Replies {
                 self.log(call.name(), began, reply.as_ref().err());
                 let reply = match reply {
                     Ok(reply) => reply,
-                    Err(ApiError::Unavailable(_) | ApiError::Login(_)) => TemplateReply::Unanswered,
+                    Err(error) if is_unanswered(&error) => TemplateReply::Unanswered,
                     Err(_) => TemplateReply::Refused,
                 };
                 (Outcome::Template(reply), began)
@@ -129,7 +129,7 @@ impl Replies {
         }
         match reply {
             Ok(reply) => reply,
-            Err(ApiError::Unavailable(_) | ApiError::Login(_)) => ApiReply::Unanswered,
+            Err(error) if is_unanswered(&error) => ApiReply::Unanswered,
             Err(refusal) => ApiReply::Refused(refusal.to_string()),
         }
     }
@@ -150,7 +150,7 @@ impl Replies {
             }
             // Deleting a namespace takes our Role in it away. Its pods are then waited out, or it would never go.
             Err(_) if is_shut_out && is_namespace_going => PodReply::Pod(None),
-            Err(ApiError::Unavailable(_) | ApiError::Login(_)) => PodReply::Unanswered,
+            Err(error) if is_unanswered(&error) => PodReply::Unanswered,
             // An API server that has just started refuses everyone for a moment.
             Err(_) if is_refused && !is_shut_out => PodReply::Unanswered,
             Err(_) => PodReply::Refused,
@@ -171,4 +171,9 @@ impl Replies {
         };
         tracing::warn!("{error}; {way_out}");
     }
+}
+
+/// Whether the call failed without the API server having refused it.
+fn is_unanswered(error: &ApiError) -> bool {
+    matches!(error, ApiError::Unavailable(_) | ApiError::Login(_))
 }

@@ -42,7 +42,7 @@ impl Release {
         let is_heard = |ledger: &Ledger| {
             case.holder_in(ledger).is_none_or(|it| !self.assume_stopped && !it.finished && it.stopping.is_some())
         };
-        let patience = self.timeout.unwrap_or(OPERATOR_PATIENCE);
+        let patience = self.answer_timeout();
         let mut ledger = lookup::until(&case.locks, &case.lock_object, patience, is_heard).await.ok_or_else(unheard)?;
         if case.holder_in(&ledger).is_some() {
             let patience = self.announce_wait(&holder.name, holder.time_to_stop());
@@ -63,7 +63,7 @@ impl Release {
     async fn force_as_guest(&self, case: &Case, claim: &LockClaim, person: &str) -> Result<u8, Failure> {
         let holder = claim.spec.holder.as_ref().unwrap_or(&case.name);
         case.annotate(&self.order(case, person)).await?;
-        let patience = self.timeout.unwrap_or(OPERATOR_PATIENCE);
+        let patience = self.answer_timeout();
         until_gone_or(case, patience, |claim| !self.assume_stopped && has_ended(claim)).await.ok_or_else(unheard)?;
         if !self.assume_stopped && case.is_written_by_hand() {
             say(format!("{holder:?} was asked to stop; {:?} is passed on within one lease duration", case.lock));
@@ -90,7 +90,7 @@ impl Release {
         }
         case.annotate(&[(annotation::FORCED_BY, person)]).await?;
         let is_out = |claim: &LockClaim| claim.status.is_none() || has_ended(claim);
-        until_gone_or(case, self.timeout.unwrap_or(OPERATOR_PATIENCE), is_out).await.ok_or_else(unheard)?;
+        until_gone_or(case, self.answer_timeout(), is_out).await.ok_or_else(unheard)?;
         say(format!("{name} did not hold {lock:?}, and has been removed from its queue"));
         Ok(0)
     }

@@ -98,11 +98,11 @@ impl Release {
                 return Ok(0);
             }
             _ if case.access == Access::ClaimOnly => {
-                let patience = self.timeout.unwrap_or(OPERATOR_PATIENCE);
+                let patience = self.answer_timeout();
                 match force::until_gone_or(case, patience, |_| false).await {
                     Some(_) => say(format!("released {lock:?}")),
                     None if is_past_first_limit(&claim.spec, &status) => return lost("its time is up"),
-                    None => say(format!("released {lock:?}, but it is not yet passed on: {}", Obstacle::Operator)),
+                    None => say_not_passed_on(lock),
                 }
                 return Ok(0);
             }
@@ -110,7 +110,7 @@ impl Release {
         }
 
         let has_ended = |ledger: &Ledger| case.holder_in(ledger).is_none_or(|holder| holder.finished);
-        match lookup::until(&case.locks, lock_object, self.timeout.unwrap_or(OPERATOR_PATIENCE), has_ended).await {
+        match lookup::until(&case.locks, lock_object, self.answer_timeout(), has_ended).await {
             Some(ledger) => match case.record_in(&ledger).filter(|past| past.outcome != reason::RELEASED) {
                 Some(past) => return lost(reason::explain(&past.outcome)),
                 None if case.holder_in(&ledger).is_some() => {
@@ -122,10 +122,19 @@ impl Release {
             None if case.holder.as_ref().is_some_and(is_overdue) => {
                 return lost("its time is up, or it was not renewed within the lease duration");
             }
-            None => say(format!("released {lock:?}, but it is not yet passed on: {}", Obstacle::Operator)),
+            None => say_not_passed_on(lock),
         }
         Ok(0)
     }
+
+    /// How long to wait for the operator to act on the request.
+    fn answer_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(OPERATOR_PATIENCE)
+    }
+}
+
+fn say_not_passed_on(lock: &str) {
+    say(format!("released {lock:?}, but it is not yet passed on: {}", Obstacle::Operator));
 }
 
 async fn user_name(client: &Client) -> Result<String, Failure> {

@@ -11,7 +11,10 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::api::{FullLockName, Holder, LockClaim, election::CLUSTER_ELECTION};
+use crate::{
+    api::{FullLockName, Holder, LockClaim, election::CLUSTER_ELECTION},
+    cli::queue,
+};
 
 /// For rounded times and clocks that differ a little.
 pub const SLACK_MILLISECONDS: i64 = 5000;
@@ -33,6 +36,10 @@ pub struct Evidence {
 impl Evidence {
     pub fn claims_on(&self, lock: &FullLockName) -> &[LockClaim] {
         self.claims.get(lock).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn waiters_on(&self, lock: &FullLockName) -> impl Iterator<Item = &LockClaim> {
+        self.claims_on(lock).iter().filter(|claim| queue::is_waiting(claim))
     }
 
     pub fn pod_of(&self, holder: &Holder) -> Option<&Pod> {

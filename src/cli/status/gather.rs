@@ -169,10 +169,7 @@ impl Reader<'_> {
 
     async fn subject_without_lock(&mut self, sight: Sight) -> Option<Subject> {
         let name = self.scope.lock()?;
-        let namespace = match &sight {
-            Sight::Hidden { seen_from } => seen_from,
-            Sight::Read(_) | Sight::Absent => &name.namespace,
-        };
+        let namespace = sight.vantage(name);
         self.read_claims(Some(namespace), false).await;
         self.read_stranded_pods(&BTreeSet::new(), Some(namespace)).await;
         Some(Subject::of_claims(name.clone(), sight, &self.evidence))
@@ -250,7 +247,7 @@ impl Reader<'_> {
         for subject in subjects.iter().filter(|subject| subject.ledger.holders.iter().any(|it| it.pod.is_some())) {
             let holders = subject.ledger.holders.iter();
             holding.extend(holders.filter_map(|it| Some((subject.namespace_of(it).to_owned(), it.pod.clone()?))));
-            let claims = self.evidence.claims_on(&subject.name).iter().filter(|claim| queue::is_waiting(claim));
+            let claims = self.evidence.waiters_on(&subject.name);
             waiting.extend(claims.filter_map(|claim| Some((claim.namespace()?, claim.spec.pod.clone()?.name))));
         }
         let client = self.client;

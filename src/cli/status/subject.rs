@@ -29,6 +29,16 @@ pub enum Sight {
     },
 }
 
+impl Sight {
+    /// The namespace in which the user can act on this lock.
+    pub fn vantage<'a>(&'a self, lock: &'a FullLockName) -> &'a str {
+        match self {
+            Self::Hidden { seen_from } => seen_from,
+            Self::Read(_) | Self::Absent => &lock.namespace,
+        }
+    }
+}
+
 impl Subject {
     pub fn of_lock(lock: DistributedLock) -> Self {
         let ledger = lock.status.clone().unwrap_or_default();
@@ -39,7 +49,7 @@ impl Subject {
         let claims = evidence.claims_on(&name);
         let mut holders: Vec<_> = claims.iter().filter_map(|claim| holder(claim, evidence.now)).collect();
         holders.sort_by_key(|holder| holder.fencing_token);
-        let waiting = claims.iter().filter(|claim| queue::is_waiting(claim)).count();
+        let waiting = evidence.waiters_on(&name).count();
         let stranded = evidence.stranded_pods.get(&name).map_or(0, Vec::len);
         let ledger = Ledger { holders, waiting: (waiting + stranded).try_into().ok(), ..Ledger::default() };
         Self { name, sight, ledger }
@@ -54,10 +64,7 @@ impl Subject {
 
     /// The namespace in which the user can act on it.
     pub fn vantage(&self) -> &str {
-        match &self.sight {
-            Sight::Hidden { seen_from } => seen_from,
-            Sight::Read(_) | Sight::Absent => &self.name.namespace,
-        }
+        self.sight.vantage(&self.name)
     }
 
     pub fn namespace_of<'a>(&'a self, holder: &'a Holder) -> &'a str {

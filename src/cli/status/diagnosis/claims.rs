@@ -8,7 +8,7 @@ use crate::{
         ClaimStatus, LockClaim,
         condition::{Condition, reason},
     },
-    cli::{queue, status::subject::Sight},
+    cli::status::subject::Sight,
 };
 
 /// Of those that wait in vain, this many are named.
@@ -67,6 +67,6 @@ impl Case<'_> {
     }
 
     pub(super) fn waiters(&self) -> impl Iterator<Item = &LockClaim> {
-        self.evidence.claims_on(&self.subject.name).iter().filter(|claim| queue::is_waiting(claim))
+        self.evidence.waiters_on(&self.subject.name)
     }
 }

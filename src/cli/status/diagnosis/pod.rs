@@ -9,7 +9,7 @@ use crate::{
         Holder,
         pod::{START_PATIENCE, annotation, rollout, trouble},
     },
-    cli::{hints::Hints, queue},
+    cli::hints::Hints,
 };
 
 /// A container that has failed again within this time still counts as crashing, though it may run at the moment.
@@ -99,7 +99,7 @@ impl Case<'_> {
         if pod.metadata.deletion_timestamp.is_some() || pod.annotations().contains_key(annotation::UNTIL) {
             return None;
         }
-        let claims = self.evidence.claims_on(&self.subject.name).iter().filter(|claim| queue::is_waiting(claim));
+        let claims = self.evidence.waiters_on(&self.subject.name);
         let waiters = claims.filter_map(|claim| self.evidence.pods.get(&claim.spec.pod.as_ref()?.uid));
         let mut waiters =
             waiters.filter(|waiter| waiter.namespace() == pod.namespace() && self.evidence.is_old(*waiter));
