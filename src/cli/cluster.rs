@@ -8,10 +8,10 @@ use clap::{
 };
 use kube::Client;
 
-pub use super::values::resource_name;
 use super::{
     Failure, exit,
     hints::{Hints, quoted},
+    values::resource_name,
 };
 use crate::transport::{self, Options};
 

@@ -6,7 +6,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 /// Timers stand still during a suspend, so no sleep is longer than this without a look at the clock.
-pub const LONGEST_NAP: Duration = Duration::from_millis(200);
+pub const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 
 #[cfg(target_os = "linux")]
 const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
@@ -38,7 +38,7 @@ impl Moment {
 
     pub async fn wait(self) {
         while !self.has_passed() {
-            tokio::time::sleep(self.remaining().min(LONGEST_NAP)).await;
+            tokio::time::sleep(self.remaining().min(LONGEST_SLEEP)).await;
         }
     }
 }

@@ -15,7 +15,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 
 use super::{
     evidence::Evidence,
-    subject::{Sight, Subject},
+    subject::{Subject, Visibility},
 };
 use crate::{
     api::{
@@ -59,7 +59,7 @@ pub enum Shape {
 /// The locks in question, before any evidence.
 enum Found {
     Locks(Shape, Vec<DistributedLock>),
-    NoLock(Shape, Sight),
+    NoLock(Shape, Visibility),
 }
 
 struct Reader<'a> {
@@ -99,7 +99,9 @@ pub async fn gather(client: &Client, scope: &Scope) -> Result<Survey, Error> {
     let read_subjects = async {
         Ok::<_, Error>(match find(client, scope).await? {
             Found::Locks(shape, locks) => (shape, reader.subjects_of(shape, locks).await),
-            Found::NoLock(shape, sight) => (shape, reader.subject_without_lock(sight).await.into_iter().collect()),
+            Found::NoLock(shape, visibility) => {
+                (shape, reader.subject_without_lock(visibility).await.into_iter().collect())
+            }
         })
     };
     let ((shape, subjects), elections) = tokio::try_join!(read_subjects, read_elections(client, scope).map(Ok))?;
@@ -124,7 +126,7 @@ async fn find(client: &Client, scope: &Scope) -> Result<Found, Error> {
     match lookup::get(&locks, &name.object_name()).await {
         Ok(lock) => return Ok(Found::Locks(Shape::Lock, vec![lock])),
         Err(Error::Forbidden(_)) if name.namespace != *own_namespace => {
-            return Ok(Found::NoLock(Shape::Lock, Sight::Hidden { seen_from: own_namespace.clone() }));
+            return Ok(Found::NoLock(Shape::Lock, Visibility::Hidden { seen_from: own_namespace.clone() }));
         }
         Err(Error::NoSuchLock { .. }) => {}
         Err(error) => return Err(error),
@@ -133,12 +135,12 @@ async fn find(client: &Client, scope: &Scope) -> Result<Found, Error> {
     let template = transport::call(api::<LockTemplate>(client, scope.namespace()).get_opt(&name.name)).await;
     if name.id.is_some() {
         let shape = if matches!(template, Ok(None)) { Shape::Missing } else { Shape::Lock };
-        return Ok(Found::NoLock(shape, Sight::Absent));
+        return Ok(Found::NoLock(shape, Visibility::Absent));
     }
     let mut in_use = list(locks, ListParams::default()).await.unwrap_or_default();
     in_use.retain(|lock| lock.spec.made_from.as_ref().is_some_and(|made_from| made_from.template == name.name));
     if in_use.is_empty() && !matches!(template, Ok(Some(_))) {
-        return Ok(Found::NoLock(Shape::Missing, Sight::Absent));
+        return Ok(Found::NoLock(Shape::Missing, Visibility::Absent));
     }
     Ok(Found::Locks(Shape::Template, in_use))
 }
@@ -167,12 +169,12 @@ impl Reader<'_> {
         subjects
     }
 
-    async fn subject_without_lock(&mut self, sight: Sight) -> Option<Subject> {
+    async fn subject_without_lock(&mut self, visibility: Visibility) -> Option<Subject> {
         let name = self.scope.lock()?;
-        let namespace = sight.vantage(name);
+        let namespace = visibility.user_namespace(name);
         self.read_claims(Some(namespace), false).await;
         self.read_stranded_pods(&BTreeSet::new(), Some(namespace)).await;
-        Some(Subject::of_claims(name.clone(), sight, &self.evidence))
+        Some(Subject::of_claims(name.clone(), visibility, &self.evidence))
     }
 
     /// The locks that were not listed, but that the claims and pods in the scope name.
@@ -183,8 +185,8 @@ impl Reader<'_> {
         let named: BTreeSet<_> = claimed.map(|(name, _)| name).chain(self.evidence.stranded_pods.keys()).collect();
         let subject = |name: &FullLockName| {
             let elsewhere = scope.filter(|own| *own != name.namespace);
-            let sight = elsewhere.map_or(Sight::Absent, |own| Sight::Hidden { seen_from: own.into() });
-            Subject::of_claims(name.clone(), sight, &self.evidence)
+            let visibility = elsewhere.map_or(Visibility::Absent, |own| Visibility::Hidden { seen_from: own.into() });
+            Subject::of_claims(name.clone(), visibility, &self.evidence)
         };
         let is_in_use = |subject: &Subject| !subject.ledger.holders.is_empty() || subject.ledger.waiting > Some(0);
         named.into_iter().filter(|name| !existing.contains(name)).map(subject).filter(is_in_use).collect()

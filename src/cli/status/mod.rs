@@ -156,7 +156,7 @@ impl Status {
 async fn look(cluster: &Cluster, client: &Client, scope: &Scope) -> Result<Page, Failure> {
     let Survey { shape, subjects, evidence } = gather::gather(client, scope).await?;
     let deadlocks = find_deadlocks(&evidence);
-    let reports = subjects.iter().map(|it| Report::of(it, &evidence, &deadlocks, &cluster.hints(it.vantage())));
+    let reports = subjects.iter().map(|it| Report::of(it, &evidence, &deadlocks, &cluster.hints(it.user_namespace())));
     let reports: Vec<_> = reports.collect();
     match reports.first() {
         Some(report) if shape == Shape::Missing && report.holders.is_empty() => Err(missing(report)),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{
     diagnosis::{Deadlocks, Finding, diagnose},
     evidence::Evidence,
-    subject::{Sight, Subject},
+    subject::{Subject, Visibility},
 };
 use crate::{
     api::{
@@ -82,12 +82,12 @@ pub struct Holding {
 
 impl Report {
     pub fn of(subject: &Subject, evidence: &Evidence, deadlocks: &Deadlocks, hints: &Hints) -> Self {
-        let Subject { name, ledger, sight } = subject;
+        let Subject { name, ledger, visibility } = subject;
         Self {
             name: name.name.clone(),
             id: name.id.clone(),
             namespace: name.namespace.clone(),
-            seen_from: matches!(sight, Sight::Hidden { .. }).then(|| subject.vantage().into()),
+            seen_from: matches!(visibility, Visibility::Hidden { .. }).then(|| subject.user_namespace().into()),
             settings: subject.lock().map(|lock| Settings::of(lock, ledger)),
             holders: ledger.holders.iter().map(|holder| Holding::of(holder, subject, evidence)).collect(),
             waiting: ledger.waiting.unwrap_or(0),

@@ -14,12 +14,12 @@ use crate::{
 
 pub struct Subject {
     pub name: FullLockName,
-    pub sight: Sight,
+    pub visibility: Visibility,
     /// The lock's own, or else as much of one as its claims show.
     pub ledger: Ledger,
 }
 
-pub enum Sight {
+pub enum Visibility {
     Read(Box<DistributedLock>),
     /// There is no DistributedLock. For an ID that nobody uses, that is as it should be.
     Absent,
@@ -29,9 +29,9 @@ pub enum Sight {
     },
 }
 
-impl Sight {
+impl Visibility {
     /// The namespace in which the user can act on this lock.
-    pub fn vantage<'a>(&'a self, lock: &'a FullLockName) -> &'a str {
+    pub fn user_namespace<'a>(&'a self, lock: &'a FullLockName) -> &'a str {
         match self {
             Self::Hidden { seen_from } => seen_from,
             Self::Read(_) | Self::Absent => &lock.namespace,
@@ -42,29 +42,29 @@ impl Sight {
 impl Subject {
     pub fn of_lock(lock: DistributedLock) -> Self {
         let ledger = lock.status.clone().unwrap_or_default();
-        Self { name: queue::name_of(&lock), sight: Sight::Read(Box::new(lock)), ledger }
+        Self { name: queue::name_of(&lock), visibility: Visibility::Read(Box::new(lock)), ledger }
     }
 
-    pub fn of_claims(name: FullLockName, sight: Sight, evidence: &Evidence) -> Self {
+    pub fn of_claims(name: FullLockName, visibility: Visibility, evidence: &Evidence) -> Self {
         let claims = evidence.claims_on(&name);
         let mut holders: Vec<_> = claims.iter().filter_map(|claim| holder(claim, evidence.now)).collect();
         holders.sort_by_key(|holder| holder.fencing_token);
         let waiting = evidence.waiters_on(&name).count();
         let stranded = evidence.stranded_pods.get(&name).map_or(0, Vec::len);
         let ledger = Ledger { holders, waiting: (waiting + stranded).try_into().ok(), ..Ledger::default() };
-        Self { name, sight, ledger }
+        Self { name, visibility, ledger }
     }
 
     pub fn lock(&self) -> Option<&DistributedLock> {
-        match &self.sight {
-            Sight::Read(lock) => Some(lock),
-            Sight::Absent | Sight::Hidden { .. } => None,
+        match &self.visibility {
+            Visibility::Read(lock) => Some(lock),
+            Visibility::Absent | Visibility::Hidden { .. } => None,
         }
     }
 
     /// The namespace in which the user can act on it.
-    pub fn vantage(&self) -> &str {
-        self.sight.vantage(&self.name)
+    pub fn user_namespace(&self) -> &str {
+        self.visibility.user_namespace(&self.name)
     }
 
     pub fn namespace_of<'a>(&'a self, holder: &'a Holder) -> &'a str {

@@ -151,7 +151,7 @@ impl Waiter<'_> {
         }
         let pods: Api<Pod> = Api::namespaced(client.clone(), &namespace);
         let mut pod = self.persist(async || transport::call(pods.get(&name)).await).await?;
-        if has_had_its_turn(&pod, &uid)? {
+        if has_released_lock(&pod, &uid)? {
             return Ok(self.run_on_without_lock());
         }
         let locks = self.arguments.locks_of(&pod)?.into_iter();
@@ -182,12 +182,12 @@ impl Waiter<'_> {
                         Ok(reading) => locks[index].note(reading),
                         Err(error) if locks[index].has_been_read() => self.note(Failure::from(error), PROMPT),
                         Err(ApiError::NotFound(_)) => return Err(crate::client::Error::NotInstalled.into()),
-                        Err(error) => self.outwait(error)?,
+                        Err(error) => self.note_or_fail(error)?,
                     }
                 },
                 () = next_read.wait() => {
                     pod = transport::call(pods.get(&name)).await.unwrap_or(pod);
-                    if has_had_its_turn(&pod, &uid)? {
+                    if has_released_lock(&pod, &uid)? {
                         return Ok(self.run_on_without_lock());
                     }
                     self.arguments.locks_of(&pod)?;
@@ -250,13 +250,13 @@ impl Waiter<'_> {
                     self.refusals = Refusals::default();
                     return Ok(reply);
                 }
-                Err(error) => self.outwait(error)?,
+                Err(error) => self.note_or_fail(error)?,
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    fn outwait(&mut self, error: ApiError) -> Result<(), Failure> {
+    fn note_or_fail(&mut self, error: ApiError) -> Result<(), Failure> {
         let has_lasted = self.refusals.note(matches!(error, ApiError::Forbidden(_)), Instant::now());
         let hindrance = match error {
             ApiError::Unavailable(cause) => Failure::new(exit::UNAVAILABLE, Obstacle::ApiServer(cause)),
@@ -279,7 +279,7 @@ impl Waiter<'_> {
 }
 
 /// Fails if the pod of this name is no longer ours.
-fn has_had_its_turn(pod: &Pod, uid: &String) -> Result<bool, Failure> {
+fn has_released_lock(pod: &Pod, uid: &String) -> Result<bool, Failure> {
     if pod.uid().as_ref() != Some(uid) {
         let name = pod.name_any();
         let message = format!("the pod {name} has been replaced by a new pod of that name; see the new pod's log");

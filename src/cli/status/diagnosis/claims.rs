@@ -8,7 +8,7 @@ use crate::{
         ClaimStatus, LockClaim,
         condition::{Condition, reason},
     },
-    cli::status::subject::Sight,
+    cli::status::subject::Visibility,
 };
 
 /// Of those that wait in vain, this many are named.
@@ -18,7 +18,7 @@ impl Case<'_> {
     pub(super) fn no_such_lock(&self) -> Option<Finding> {
         let name = &self.subject.name;
         let pods = self.evidence.stranded_pods.get(name).map_or(&[][..], Vec::as_slice);
-        let is_plainly_missing = matches!(self.subject.sight, Sight::Absent) && name.id.is_none();
+        let is_plainly_missing = matches!(self.subject.visibility, Visibility::Absent) && name.id.is_none();
         let is_refused = |claim: &LockClaim| claim.status.as_ref().is_some_and(|it| it.says(reason::LOCK_NOT_FOUND));
         let claims = self.waiters().filter(|claim| is_plainly_missing || is_refused(claim));
         let mut waiters: Vec<_> = pods.iter().map(|pod| format!("the pod {}", pod.name_any())).collect();
@@ -30,7 +30,8 @@ impl Case<'_> {
             let others = waiters.split_off(MOST_NAMED).len();
             waiters.push(format!("{others} more"));
         }
-        let message = format!("{}. Waiting for it: {}", name.not_found(self.subject.vantage()), waiters.join(", "));
+        let message =
+            format!("{}. Waiting for it: {}", name.not_found(self.subject.user_namespace()), waiters.join(", "));
         let list = self.hints.in_namespace(&name.namespace).kubectl("get dlock,dtemplate");
         let mut finding = Finding::new(Reason::NoSuchLock, message);
         if let Some(pod) = pods.first() {
@@ -38,7 +39,7 @@ impl Case<'_> {
             finding =
                 finding.then("see what the operator says", hints.kubectl(&format!("describe pod {}", pod.name_any())));
         }
-        if matches!(self.subject.sight, Sight::Absent) {
+        if matches!(self.subject.visibility, Visibility::Absent) {
             finding = finding.then("see which locks there are", list);
         }
         Some(finding)

@@ -16,7 +16,7 @@ use serde::Serialize;
 pub use self::deadlock::find as find_deadlocks;
 use super::{
     evidence::{Evidence, SLACK_MILLISECONDS},
-    subject::{Sight, Subject},
+    subject::{Subject, Visibility},
 };
 use crate::{
     api::{
@@ -96,14 +96,14 @@ pub fn diagnose(subject: &Subject, evidence: &Evidence, deadlocks: &Deadlocks, h
 
 impl Case<'_> {
     fn unheld(&self) -> Finding {
-        match &self.subject.sight {
-            Sight::Hidden { seen_from } => {
+        match &self.subject.visibility {
+            Visibility::Hidden { seen_from } => {
                 let message = format!(
                     "you may not read the lock, and no claim on it in the namespace {seen_from} has a status to show"
                 );
                 Finding::new(Reason::Unknown, message)
             }
-            Sight::Read(_) | Sight::Absent => Finding::new(Reason::Free, "nobody holds the lock"),
+            Visibility::Read(_) | Visibility::Absent => Finding::new(Reason::Free, "nobody holds the lock"),
         }
     }
 

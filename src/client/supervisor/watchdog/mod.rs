@@ -21,7 +21,7 @@ use super::{
     platform::{self, Family},
     protocol::{Cleanup, Order, Report, Schedule},
 };
-use crate::client::{Moment, clock::LONGEST_NAP};
+use crate::client::{Moment, clock::LONGEST_SLEEP};
 
 /// What the command leaves behind gets this long to end by itself, as a `tee` does once its input closes.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -110,8 +110,8 @@ impl Watchdog {
             if let Stage::Settling { since } = self.stage {
                 self.stop_leftovers_once_settled(since);
             }
-            let nap = self.nap();
-            self.family.wait(self.channel.fd(), Some(nap));
+            let sleep_limit = self.sleep_limit();
+            self.family.wait(self.channel.fd(), Some(sleep_limit));
         }
         self.channel.report(&Report::Finished);
     }
@@ -189,12 +189,12 @@ impl Watchdog {
     }
 
     /// How long to wait if nothing happens.
-    fn nap(&self) -> Duration {
+    fn sleep_limit(&self) -> Duration {
         match self.stage {
             Stage::Stopping { kill_at } if kill_at.has_passed() => SCAN_INTERVAL,
             _ if self.channel.is_closed() => Duration::ZERO,
             Stage::Settling { .. } => self.next_deadline().remaining().min(SCAN_INTERVAL),
-            _ => self.next_deadline().remaining().min(LONGEST_NAP),
+            _ => self.next_deadline().remaining().min(LONGEST_SLEEP),
         }
     }
 }
