@@ -66,7 +66,7 @@ pub enum Check {
     },
 }
 
-/// The store's word that the key stays ours for `lease`, counted from when the call began.
+/// The store's confirmation that the key stays ours for `lease`, counted from when the call began.
 #[derive(Clone, Copy)]
 pub struct Renewal {
     pub began: Instant,

@@ -51,8 +51,9 @@ impl Turns {
         Some((released_at, released_at + self.pause_due(released_at)?))
     }
 
-    /// Until when no newcomer joins the present holders, the oldest of which was granted at `oldest`. They are waited
-    /// for only a tenth of the turn, so that a holder who stays for good keeps no newcomer out.
+    /// Until when new holders are delayed, so that the present ones can finish and the key be left to outsiders. The
+    /// oldest of them was granted at `oldest`. The delay ends after a tenth of the turn, because a holder that never
+    /// finishes would otherwise keep all newcomers out.
     pub fn drains_until(&self, oldest: Instant) -> Option<Instant> {
         let drain = |turn: &Turn| {
             let lasted = oldest.saturating_duration_since(turn.since?);

@@ -26,7 +26,7 @@ use crate::{
 /// By each lock's name as it was written.
 pub type Tokens = BTreeMap<String, FencingToken>;
 
-/// How long a credential plugin gets from one that will not wait for the lock.
+/// How long a credential plugin may take when the command does not wait for the lock, as with `--no-wait`.
 const NO_WAIT_LOGIN: Duration = Duration::from_secs(30);
 
 #[derive(Args)]

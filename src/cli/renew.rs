@@ -58,7 +58,7 @@ impl Renew {
         Ok(0)
     }
 
-    /// Keeps `obstacle` at what it waits on.
+    /// Updates `obstacle` as it goes, so that after a timeout the caller can say what it was waiting for.
     async fn renew(&self, claims: &Api<LockClaim>, obstacle: &mut Obstacle) -> Result<LockClaim, Failure> {
         let (claim, renewal) = loop {
             match self.ask(claims).await? {

@@ -10,7 +10,8 @@ use crate::{
     transport::NO_REPLY,
 };
 
-/// Silence for this long is worth a word, and no limit cuts a first answer shorter.
+/// A reply that takes longer than this is reported as late. A contender also waits at least this long for its first
+/// answer, however short its timeout is.
 pub(crate) const PROMPT: Duration = Duration::from_secs(2);
 
 /// What keeps a contender waiting.

@@ -247,7 +247,7 @@ fn already_done(wanted: &WantedLock) -> Error {
     Error::AlreadyDone(wanted.spec.once.clone().unwrap_or_default())
 }
 
-/// An API server that has just started refuses everyone for a moment, so a claim in the queue outwaits refusals.
+/// An API server that has just started refuses everyone for a moment, so a claim in the queue keeps retrying.
 fn is_final(error: &ApiError, state: &ClaimState) -> bool {
     let is_queued = state.uid.is_some() && matches!(state.phase, ClaimPhase::Waiting | ClaimPhase::NoLock);
     !matches!(error, ApiError::Unavailable(_)) && !is_queued

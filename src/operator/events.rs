@@ -34,13 +34,14 @@ pub struct Publisher {
 pub struct Reporter {
     queue: mpsc::Sender<(Event, ObjectReference)>,
     name: ObjectName,
-    /// Apart, so that a busy lock's grants never crowd out a loss, nor a failing store a forced release.
+    /// Each kind has its own limit, so that a busy lock's grants never crowd out the Event for a loss, and a failing
+    /// store never crowds out the one for a forced release.
     grants: RateLimit,
     faults: RateLimit,
     forced: RateLimit,
 }
 
-/// When all that was spent will have been earned.
+/// A token bucket, kept as the time at which it will be full again.
 struct RateLimit(Instant);
 
 impl Publisher {

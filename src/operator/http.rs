@@ -14,7 +14,7 @@ use super::context::Context;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Liveness asks nothing of the API server or a store: a restart would not mend them.
+/// The liveness probe checks neither the API server nor any store, because restarting the operator would not fix them.
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
     let ready = async |State(context): State<Arc<Context>>| match context.is_ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ok\n"),

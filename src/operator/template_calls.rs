@@ -53,7 +53,7 @@ impl LockApi {
         call_within(self.timeout, self.locks().create(&PostParams::default(), &lock)).await
     }
 
-    /// Not by its version, which a busy lock moves all the time.
+    /// The precondition is the lock's generation, because a busy lock's `resourceVersion` changes all the time.
     async fn update_lock(
         &self,
         uid: &str,
@@ -84,7 +84,7 @@ impl LockApi {
     }
 }
 
-/// If it does, the write failed for a reason of its own.
+/// Whether the lock still meets the call's preconditions. If it does, the write failed for some other reason.
 fn meets_preconditions(lock: Option<&Lock>, call: &TemplateCall) -> bool {
     match (call, lock) {
         (TemplateCall::CreateLock(_), None) => true,

@@ -22,7 +22,8 @@ pub struct TrackedPod {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
-    /// A watch has shown it. That reports the removal of the label with the label still on.
+    /// A watch has shown it. That does not prove that it still has the label, because when the label is removed, the
+    /// watch's last event shows the pod as it was before.
     Watched,
     /// The server itself has shown this version.
     Read,

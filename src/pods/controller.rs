@@ -27,7 +27,7 @@ const BATCH: usize = 16;
 #[derive(Default)]
 pub struct PodController {
     /// By UID: the pods that name the lock, and those that still hold it without its label.
-    /// Boxed, as a tree keeps room for eleven and most locks have one.
+    /// The values are boxed, because a `BTreeMap` node has room for eleven of them and most locks have only one.
     pods: BTreeMap<String, Box<TrackedPod>>,
     /// One call about each pod, by its UID.
     in_flight: InFlight<String>,

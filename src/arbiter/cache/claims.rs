@@ -17,7 +17,7 @@ const REMEMBER_DELETED: Duration = Duration::from_secs(60);
 /// By UID.
 #[derive(Default)]
 pub struct ClaimCache {
-    /// Boxed, as a tree keeps room for eleven and most locks have one.
+    /// The values are boxed, because a `BTreeMap` node has room for eleven of them and most locks have only one.
     present: BTreeMap<String, Box<TrackedClaim>>,
     deleted: HashMap<String, DeletedClaim>,
 }

@@ -62,7 +62,9 @@ impl TrackedClaim {
             self.heartbeats.push_front((claim.last_heartbeat().into(), now));
             self.heard_at = now;
         }
-        // Its first lease is no news to a client that beats often enough already, and must not make a dead one look alive.
+        // A new lease restarts the clock, so that the client has time to adapt its heartbeats. A client that began on
+        // the default lease needs no such time if its first answer gives one at least as long. Restarting the clock for
+        // it would only make a dead client look alive.
         let beats_often_enough = self.claim.told_lease().is_none()
             && claim.files_without_reading_lock()
             && claim.told_lease() >= Some(Lease::DEFAULT);

@@ -143,7 +143,7 @@ fn batch(
     requests.filter(|request| traffic.api.is_free(&Subject::of(&request.call))).take(BATCH)
 }
 
-/// Holders are answered however many calls are in flight. Others are not.
+/// How many more calls may start for claims that hold nothing. Answers to holders are not subject to this limit.
 fn room(traffic: &Traffic) -> usize {
     BATCH.saturating_sub(traffic.api.sent().count())
 }

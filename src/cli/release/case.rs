@@ -17,7 +17,7 @@ use crate::{
 
 /// A claim as the API server and the ledger know it. At least one of them does.
 pub struct Case {
-    /// As `release` takes it, so with its namespace if the case is its lock's owner's.
+    /// The claim's name as `release` takes it. When the lock's owner releases a guest, that is NAMESPACE/CLAIM.
     pub name: String,
     pub uid: String,
     /// The lock's name for people.
@@ -120,7 +120,8 @@ impl Case {
         }
     }
 
-    /// A `run` or a kubelet knows whether its work has stopped, and nobody else does.
+    /// Fails if the claim belongs to a process, a pod or another namespace. The user cannot know that its work has
+    /// stopped, so releasing it takes `--force`.
     pub fn check_is_unattended(&self) -> Result<(), Failure> {
         let keep_alive = match (&self.claim, &self.holder) {
             (Some(claim), _) => {

@@ -107,7 +107,7 @@ impl Release {
     }
 }
 
-/// A person's word that the holder has stopped.
+/// The annotations by which a person states that the holder has stopped.
 fn statement<'a>(case: &'a Case, person: &'a str) -> [(&'static str, &'a str); 2] {
     [(annotation::RELEASED, &case.uid), (annotation::ASSUMED_STOPPED_BY, person)]
 }

@@ -278,7 +278,7 @@ impl Waiter<'_> {
     }
 }
 
-/// Fails if the pod of this name is no longer ours.
+/// Whether the pod has held and released its lock already. Fails if another pod has taken its name.
 fn has_released_lock(pod: &Pod, uid: &String) -> Result<bool, Failure> {
     if pod.uid().as_ref() != Some(uid) {
         let name = pod.name_any();
