@@ -61,7 +61,7 @@ impl Query {
                 };
                 return Err(Fault::invalid(format!("the sql url's option {option} cannot be honoured: {why}")));
             }
-            follows_password = name == "password";
+            follows_password |= name == "password";
         }
         Ok(query)
     }

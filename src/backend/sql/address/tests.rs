@@ -76,6 +76,7 @@ fn a_bad_url_is_refused_without_being_shown() {
         ("postgres://app@db/orders?currentSchema=a,b", "several schemas"),
         ("postgres://app@db/orders?sslnegotiation=direct", "needs sslmode=require"),
         ("postgres://app@db/orders?password=x&hunter2=y", "option after password"),
+        ("postgres://app@db/orders?password=x&application_name=y&hunter2=z", "option after password"),
         ("mysql://app@db/orders?socket=/hunter2", "\"socket\""),
         ("mysql://app@db/orders?channel_binding=require", "\"channel_binding\""),
         ("postgres://app@db/orders?sslmode=hunter2", "sslmode must be"),
