@@ -89,7 +89,11 @@ impl LockApi {
         let mut named = Vec::new();
         for scope in self.context.served.scopes() {
             let pods = typed::<core::Pod>(&self.context.client, scope);
-            let listed = call_within(self.timeout, pods.list(&ListParams::default().labels(LABEL))).await?;
+            let listed = match call_within(self.timeout, pods.list(&ListParams::default().labels(LABEL))).await {
+                // A namespace that has been deleted has taken our Role with it.
+                Err(ApiError::Forbidden(_)) if scope.is_some_and(|scope| scope != self.lock.namespace) => continue,
+                listed => listed?,
+            };
             named.extend(listed.items.iter().map(|pod| *self.decode(pod)).filter(Pod::names_lock));
         }
         Ok(named)
