@@ -36,7 +36,7 @@ pub fn resident_mib(server: &Server) -> Result<f64> {
 
 /// What docs/performance.md says to give the operator.
 pub fn sizing_rule_mib(locks: usize, pods: usize) -> f64 {
-    40.0 + (20 * locks + 10 * pods) as f64 / 1024.0
+    40.0 + (25 * locks + 10 * pods) as f64 / 1024.0
 }
 
 fn memory_mib(server: &Server, name: &str) -> Result<f64> {
