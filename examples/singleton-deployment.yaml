@@ -10,7 +10,7 @@ metadata:
   name: scheduler
 spec:
   replicas: 1
-  # Stop the old pod first. By default it would stay until the new pod is ready, which needs its lock.
+  # Stop the old pod first. By default it would wait for the new pod, which is waiting for the lock.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:

@@ -15,7 +15,7 @@ spec:
   holderPolicy:
     maxHolders: 4
 ---
-# Every job shares this second lock. The platform team takes it alone to keep them all from starting.
+# Every job shares this second lock. The platform team takes it in Exclusive mode to keep new jobs from starting.
 apiVersion: distlock.dev/v1alpha1
 kind: DistributedLock
 metadata:
