@@ -4,7 +4,7 @@ kind: DistributedLock
 metadata:
   name: deploys
 ---
-# The freeze. It asks for the lock alone, so no new deploy starts until it is released.
+# The freeze. It asks for the lock in Exclusive mode, so no new deploy starts until it is released.
 apiVersion: distlock.dev/v1alpha1
 kind: LockClaim
 metadata:
