@@ -68,6 +68,13 @@ impl<'a> Site<'a> {
         self.distlock_in(&self.namespace, subcommand)
     }
 
+    /// `distlock run ARGS -- true`.
+    pub fn run_true(&self, args: &[&str]) -> Command {
+        let mut command = self.distlock("run");
+        command.args(args).args(["--", "true"]);
+        command
+    }
+
     pub fn distlock_in(&self, namespace: &str, subcommand: &str) -> Command {
         let mut command = distlock(self.cluster, self.binary, subcommand, namespace);
         command.env("KUBECONFIG", &self.kubeconfig);

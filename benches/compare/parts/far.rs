@@ -52,12 +52,7 @@ pub async fn run(bench: &Bench, report: &mut Report) -> Result<()> {
 
 /// The medians of a whole `run`, a hand-off and a `kubectl get`.
 async fn measure(site: &Site<'_>, lock: &str, count: usize) -> Result<[f64; 3]> {
-    let runs = Samples::take(count, async || {
-        let mut command = site.distlock("run");
-        command.args([lock, "--", "true"]);
-        time(command).await
-    });
-    let runs = runs.await?;
+    let runs = Samples::take(count, async || time(site.run_true(&[lock])).await).await?;
     let mut chain = Chain::start(Locker::Distlock(site, lock)).await?;
     let hand_offs = Samples::take(count, async || chain.step().await).await?;
     chain.finish().await?;

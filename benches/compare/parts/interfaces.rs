@@ -130,23 +130,23 @@ impl<'a> Scene<'a> {
     async fn time(&self, what: Use) -> Result<Duration> {
         let [lock, second, third] = self.locks.each_ref().map(String::as_str);
         match what {
-            Use::Run => time(self.run(&[lock])).await,
-            Use::RunShared => time(self.run(&[lock, "--shared"])).await,
-            Use::RunOnce => time(self.run(&[third, "--once", &unique()])).await,
-            Use::RunSet => time(self.run(&[lock, "--also", second, "--also", third])).await,
+            Use::Run => time(self.site.run_true(&[lock])).await,
+            Use::RunShared => time(self.site.run_true(&[lock, "--shared"])).await,
+            Use::RunOnce => time(self.site.run_true(&[third, "--once", &unique()])).await,
+            Use::RunSet => time(self.site.run_true(&[lock, "--also", second, "--also", third])).await,
             Use::RunAsGuest => {
                 let mut command = self.site.distlock_in(&self.guests_namespace, "run");
                 command.args([&format!("{}/{lock}", self.site.namespace), "--", "true"]);
                 time(command).await
             }
-            Use::RunWithId => time(self.run(&[&format!("exports:{}", unique())])).await,
+            Use::RunWithId => time(self.site.run_true(&[&format!("exports:{}", unique())])).await,
             Use::Hold => self.time_hold(lock).await,
             Use::Acquire => Ok(self.time_pipeline(lock).await?[0]),
             Use::Renew => Ok(self.time_pipeline(lock).await?[1]),
             Use::Release => Ok(self.time_pipeline(lock).await?[2]),
             Use::Forget => {
                 let id = unique();
-                output(self.run(&[second, "--once", &id])).await?;
+                output(self.site.run_true(&[second, "--once", &id])).await?;
                 time(self.distlock("forget", &[second, &id])).await
             }
             Use::Claim => self.time_claim().await,
@@ -201,10 +201,6 @@ impl<'a> Scene<'a> {
         let versions = transport::watch_one(self.site.api::<K>(), &created.name_any(), created.resource_version());
         let mut met = pin!(versions.filter(|version| ready(matches!(version, Ok(Some(object)) if condition(object)))));
         met.next().await.map(drop).context("the watch ended")
-    }
-
-    fn run(&self, args: &[&str]) -> Command {
-        self.distlock("run", &[args, &["--", "true"]].concat())
     }
 
     fn distlock(&self, subcommand: &str, args: &[&str]) -> Command {

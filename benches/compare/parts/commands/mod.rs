@@ -61,9 +61,7 @@ pub async fn time(command: Command) -> Result<Duration> {
 async fn whole_runs(bench: &Bench, site: &Site<'_>, locks: &[Lock; 2], report: &mut Report) -> Result<()> {
     let [on_redis, on_lease, get] = in_turns(bench.samples(5), async |index| {
         let Some(lock) = locks.get(index) else { return time(site.kubectl_get(Some(&locks[0].name))).await };
-        let mut command = site.distlock("run");
-        command.args([&lock.name, "--", "true"]);
-        time(command).await
+        time(site.run_true(&[&lock.name])).await
     })
     .await?;
     let method = "From starting the process until it has ended, on a free lock. The three take turns.";
